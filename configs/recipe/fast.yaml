@@ -1,0 +1,20 @@
+# @package _global_
+# Muon, with a learning rate that warms up and then falls to zero as the run ends.
+
+globals:
+  lr: 4e-3
+
+data:
+  batch_size: 32
+
+trainer:
+  max_epochs: 30
+  gradient_clip_val: 5.0
+
+task:
+  optimizer_cls: schnetpack_savenet.Muon
+  optimizer_args:
+    weight_decay: 0.01
+  scheduler_cls: schnetpack_savenet.WarmupDecay
+  scheduler_args:
+    warmup: 0.05

@@ -1,0 +1,55 @@
+"""SaVeNet for SchNetPack.
+
+The names below are the public API, and the only ones that configs and model files refer to.
+They are imported on first use, since importing torch and SchNetPack takes seconds.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .data.module import CachedDataModule as CachedDataModule
+    from .data.neighbors import NeighborList as NeighborList
+    from .heads.dipole import DipoleHead as DipoleHead
+    from .heads.scalar import ScalarHead as ScalarHead
+    from .heads.scalar import SpatialExtentHead as SpatialExtentHead
+    from .inference.model_file import ModelFileError as ModelFileError
+    from .inference.predictor import load_model as load_model
+    from .interfaces.calculator import SaVeNetCalculator as SaVeNetCalculator
+    from .representation.savenet import SaVeNet as SaVeNet
+    from .training.callbacks import Checkpoints as Checkpoints
+    from .training.callbacks import WeightAverage as WeightAverage
+    from .training.muon import Muon as Muon
+    from .training.schedule import WarmupDecay as WarmupDecay
+    from .training.task import Task as Task
+    from .training.trainer import Trainer as Trainer
+
+_HOMES = {
+    "Checkpoints": "training.callbacks",
+    "CachedDataModule": "data.module",
+    "DipoleHead": "heads.dipole",
+    "ModelFileError": "inference.model_file",
+    "Muon": "training.muon",
+    "NeighborList": "data.neighbors",
+    "SaVeNet": "representation.savenet",
+    "SaVeNetCalculator": "interfaces.calculator",
+    "ScalarHead": "heads.scalar",
+    "SpatialExtentHead": "heads.scalar",
+    "Task": "training.task",
+    "Trainer": "training.trainer",
+    "WarmupDecay": "training.schedule",
+    "WeightAverage": "training.callbacks",
+    "load_model": "inference.predictor",
+    "rebuild_model": "inference.model_file",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""From a SchNetPack database to batches."""

@@ -1,0 +1,101 @@
+"""Reading SchNetPack's ASE databases."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from schnetpack import properties
+from schnetpack.data import ASEAtomsData
+from schnetpack.data.atoms import AtomsDataError
+from torch import Tensor
+
+from ..units import conversion
+
+
+class Database(ASEAtomsData):
+    """SchNetPack's data set, with float64 throughout, checked units, and gaps in the row ids."""
+
+    def __init__(
+        self,
+        datapath: str | Path,
+        load_properties: Sequence[str] | None = None,
+        property_units: Mapping[str, str] | None = None,
+        distance_unit: str | None = None,
+    ) -> None:
+        if not Path(datapath).is_file():  # connecting would create it
+            raise FileNotFoundError(f"there is no database at {datapath}")
+        try:
+            super().__init__(str(datapath))
+            rows = self.conn.select(columns=["id"], include_data=False)
+            self.ids = np.sort(np.fromiter((row.id for row in rows), np.int64))
+        except (AtomsDataError, sqlite3.DatabaseError) as error:
+            raise ValueError(f"{datapath} is not a SchNetPack database: {error}") from error
+
+        self.require(load_properties or [])
+        self.load_properties = list(load_properties or self.available_properties)
+        for name, unit in (property_units or {}).items():
+            self.require([name])
+            self.conversions[name] = conversion(self._units[name], unit)
+            self._units[name] = unit
+        if distance_unit:
+            self.distance_conversion = conversion(self.distance_unit, distance_unit)
+            self.distance_unit: str = distance_unit
+
+    def require(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self._units:
+                raise ValueError(
+                    f"{self.datapath} has no property {name!r}; it has {', '.join(self._units)}"
+                )
+
+    def __len__(self) -> int:
+        return len(self.ids if self.subset_idx is None else self.subset_idx)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes whenever the file does."""
+        with Path(self.datapath).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    @property
+    def atomrefs(self) -> dict[str, Tensor]:
+        return {
+            name: self.conversions[name] * torch.tensor(values, dtype=torch.float64).flatten()
+            for name, values in self.metadata.get("atomrefs", {}).items()
+        }
+
+    def read(self, indices: Sequence[int]) -> Iterator[dict[str, Tensor]]:
+        """The untransformed structures at `indices`, over one connection."""
+        with self.conn:
+            for index in indices:
+                yield self._get_properties(self.conn, index, self.load_properties)
+
+    def _get_properties(
+        self,
+        conn: Any,
+        idx: int,
+        load_properties: Sequence[str],
+        load_structure: bool = True,
+        load_metadata: bool = False,
+    ) -> dict[str, Any]:
+        row = conn.get(int(self.ids[idx]))
+        arrays = {
+            properties.idx: np.array([idx]),
+            properties.n_atoms: np.array([len(row.numbers)]),
+            properties.Z: row.numbers.astype(np.int64),
+            properties.R: row.positions * self.distance_conversion,
+            properties.cell: row.cell[None] * self.distance_conversion,
+            properties.pbc: np.array(row.pbc),
+        }
+        data = row.data
+        for name in load_properties:
+            if name not in data:
+                raise ValueError(f"row {row.id} of {self.datapath} lacks the property {name!r}")
+            arrays[name] = np.array(data[name], np.float64, ndmin=1) * self.conversions[name]
+        sample = {key: torch.from_numpy(value) for key, value in arrays.items()}
+        return {**sample, "metadata": row.key_value_pairs} if load_metadata else sample

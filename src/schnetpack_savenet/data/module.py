@@ -1,0 +1,198 @@
+"""Any SchNetPack data module, served from the cache."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+from schnetpack import properties
+from schnetpack.data import AtomsDataModule
+from schnetpack.datasets import QM9
+from torch import Tensor
+from torch.utils.data import DataLoader, DistributedSampler
+
+from . import qm9
+from .cache import Batch
+from .database import Database
+from .dataset import Partition, n_workers, open_cache, unchanged
+from .splits import split
+from .statistics import each_atom, fit_elements, mean_over_atoms, scalar_labels
+from .transforms import Stages, remove_offsets
+
+
+class _EpochSampler(DistributedSampler[int]):
+    """The order, and the seeds of loader workers, depend only on the run's seed and the epoch."""
+
+    generator: torch.Generator
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self.generator.manual_seed(self.seed + epoch)
+
+
+class CachedDataModule(LightningDataModule):
+    """Takes its database, split, transforms and batch sizes from `source`.
+
+    Deterministic transforms run once, into a cache under `cache_dir` (by default beside the
+    database). Batches hold float64; the task casts them. Relative paths start at `launch_dir`.
+    """
+
+    train_dataset: Partition
+    val_dataset: Partition
+    test_dataset: Partition
+
+    def __init__(
+        self,
+        source: AtomsDataModule,
+        cache_dir: str | Path | None = None,
+        launch_dir: str | Path = ".",
+    ) -> None:
+        super().__init__()
+        self.source, self.seed = source, torch.initial_seed() % 2**32
+        self.datapath = Path(launch_dir, Path(source.datapath).expanduser()).resolve()
+        source.datapath = str(self.datapath)
+        cache_dir = source.data_workdir or cache_dir or self.datapath.parent / "cache"
+        self.cache_dir = Path(launch_dir, cache_dir).resolve()
+        self.split_file = Path(source.split_file) if source.split_file else None
+        if self.split_file and self.split_file != Path("split.npz"):  # which is the run's own
+            self.split_file = Path(launch_dir, self.split_file)
+        self._fitted_references: dict[str, Tensor] = {}
+
+    @property
+    def equilibrium_only(self) -> bool:
+        return isinstance(self.source, QM9)
+
+    def prepare_data(self) -> None:
+        if isinstance(self.source, QM9) and self.source.remove_uncharacterized:
+            qm9.build(self.datapath)
+        else:
+            self.source.prepare_data()
+
+    def setup(self, stage: str | None = None) -> None:
+        if hasattr(self, "database"):
+            return
+        source = self.source
+        database = Database(
+            self.datapath, source.load_properties, source.property_units, source.distance_unit
+        )
+        parts = self._split(database)
+        indices = np.unique(np.concatenate(parts))
+        lists = source.train_transforms, source.val_transforms, source.test_transforms
+        partitions = []
+        for part, transforms in zip(parts, lists, strict=True):
+            stages = Stages.of(transforms)
+            cache = open_cache(self.cache_dir, database, indices, stages)
+            rows = np.searchsorted(indices, part)
+            partitions.append(Partition(database, cache, rows, stages, part is parts[2]))
+        self.train_dataset, self.val_dataset, self.test_dataset = partitions
+        self.database = database
+        for transform in dict.fromkeys(each for transforms in lists for each in transforms):
+            transform.datamodule(self)
+
+    def _split(self, database: Database) -> list[np.ndarray]:
+        """Drawn by the first rank: without a seed in the config, each has its own."""
+        source, parts = self.source, []
+        if self.trainer is None or self.trainer.is_global_zero:
+            sizes = source.num_train, source.num_val, source.num_test
+            parts = split(database, sizes, source.splitting, self.split_file)
+        if self.trainer is not None:
+            parts, self.seed = self.trainer.strategy.broadcast((parts, self.seed))
+        return parts
+
+    def teardown(self, stage: str) -> None:
+        source = self.source
+        for transform in (*source.train_transforms, *source.val_transforms, *source.test_transforms):
+            transform.teardown()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self.seed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.seed = state_dict["seed"]
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        source, data = self.source, self.train_dataset
+        if source.train_sampler_cls is None:
+            return self._loader(data, source.batch_size, source.num_workers, shuffle=True)
+        arguments = source.train_sampler_args or {}
+        sampler = source.train_sampler_cls(data_source=data, num_samples=len(data), **arguments)
+        return DataLoader(data, source.batch_size, sampler=sampler, collate_fn=unchanged)
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        source = self.source
+        return self._loader(self.val_dataset, source.val_batch_size, source.num_val_workers)
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        """Whole on every rank, so that each structure counts exactly once."""
+        source, data = self.source, self.test_dataset
+        return self._loader(data, source.test_batch_size, source.num_test_workers, shared=False)
+
+    def _loader(
+        self, data: Partition, size: int, workers: int, shuffle: bool = False, shared: bool = True
+    ) -> DataLoader[Batch]:
+        trainer = self.trainer
+        ranks = (trainer.world_size, trainer.global_rank) if trainer and shared else (1, 0)
+        sampler = _EpochSampler(data, *ranks, shuffle=shuffle, seed=self.seed)
+        sampler.generator = torch.Generator()
+        sampler.set_epoch(trainer.current_epoch if trainer else 0)
+        return DataLoader(
+            data,
+            size,
+            sampler=sampler,
+            generator=sampler.generator,
+            collate_fn=unchanged,
+            # The cache outruns any model, and workers would only take cores from it.
+            num_workers=n_workers(workers) if data.stages.per_structure else 0,
+            pin_memory=bool(trainer and trainer.strategy.root_device.type == "cuda"),
+        )
+
+    def scan(self, names: Sequence[str], with_offsets: bool = True) -> Iterator[Batch]:
+        """The training structures' elements, positions and labels `names`, all finite.
+
+        `with_offsets=False` takes out what `RemoveOffsets` transforms take out in training.
+        """
+        self.database.require(names)
+        stages = self.train_dataset.stages
+        removals = [
+            each
+            for each in (*stages.per_structure, *stages.offsets)
+            if not with_offsets and getattr(each, "_property", None) in names
+        ]
+        for batch in self.train_dataset.scan([properties.idx, properties.Z, properties.R, *names]):
+            for name in names:
+                if name not in batch:
+                    raise ValueError(f"{name!r} is missing from data.load_properties")
+                if not batch[name].isfinite().all():
+                    self._report_non_finite(name, batch[properties.idx].tolist())
+            for settings in removals:
+                remove_offsets(settings, batch)
+            yield batch
+
+    def _report_non_finite(self, name: str, indices: list[int]) -> None:
+        row = next(i for i in indices if not self.database[i][name].isfinite().all())
+        raise ValueError(f"{name!r} is not finite in row {self.database.ids[row]} of {self.datapath}")
+
+    # SchNetPack's offset transforms call the two methods below.
+
+    def get_atomrefs(self, property: str, is_extensive: bool) -> dict[str, Tensor]:
+        weights = each_atom if is_extensive else mean_over_atoms
+        prior = self.database.atomrefs.get(property)
+        references, _ = fit_elements(lambda: self.scan([property]), property, weights, prior)
+        self._fitted_references[property] = references
+        return {property: references}
+
+    def get_stats(
+        self, property: str, divide_by_atoms: bool, remove_atomref: bool
+    ) -> tuple[Tensor, Tensor]:
+        references = (self.database.atomrefs | self._fitted_references).get(property)
+        parts = []
+        for batch in self.scan([property]):
+            values, n_atoms = scalar_labels(batch, property), batch[properties.n_atoms]
+            if remove_atomref and references is not None:
+                sums = batch[properties.idx_m].bincount(references[batch[properties.Z]])
+                values = values - (sums if divide_by_atoms else sums / n_atoms)
+            parts.append(values / n_atoms if divide_by_atoms else values)
+        deviation, mean = torch.std_mean(torch.cat(parts), correction=0)
+        return mean, deviation

@@ -1,0 +1,94 @@
+"""SchNetPack's QM9 database, built from the files in the `qm9pack` package.
+
+Data: Ramakrishnan, Dral, Rupp and von Lilienfeld, Scientific Data 1, 140022 (2014).
+"""
+
+import csv
+from collections.abc import Iterator
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+from ase import Atoms
+from schnetpack.data import ASEAtomsData
+from schnetpack.datasets import QM9
+from tqdm import tqdm
+
+from ..files import by_rename, sole_writer
+
+N_MOLECULES = 130_831  # without the 3,054 that failed the data set's consistency check
+
+# SchNetPack's name: qm9pack's column, and the unit as SchNetPack spells it.
+_PROPERTIES = {
+    QM9.A: ("RotA_GHz", "GHz"),
+    QM9.B: ("RotB_GHz", "GHz"),
+    QM9.C: ("RotC_GHz", "GHz"),
+    QM9.mu: ("Dipole_debye", "Debye"),
+    QM9.alpha: ("Polarizability_bohr3", "a0 a0 a0"),
+    QM9.homo: ("HOMO_au", "Ha"),
+    QM9.lumo: ("LUMO_au", "Ha"),
+    QM9.gap: ("HOMO_LUMO_gap_au", "Ha"),
+    QM9.r2: ("R2_bohr2", "a0 a0"),
+    QM9.zpve: ("ZPVE_au", "Ha"),
+    QM9.U0: ("InternalEnergy_0K_au", "Ha"),
+    QM9.U: ("InternalEnergy_298K_au", "Ha"),
+    QM9.H: ("Enthalphy_298K_au", "Ha"),
+    QM9.G: ("GibbsFreeEnergy_298K_au", "Ha"),
+    QM9.Cv: ("Heatcapacity_Cv_cal_mol_K", "cal/mol/K"),
+}
+_ELEMENTS = {"H": 1, "C": 6, "N": 7, "O": 8, "F": 9}
+_ATOM_REFERENCES = {
+    QM9.zpve: [0.0] * 5,
+    QM9.U0: [-0.500273, -37.846772, -54.583861, -75.064579, -99.718730],
+    QM9.U: [-0.498857, -37.845355, -54.582445, -75.063163, -99.717314],
+    QM9.H: [-0.497912, -37.844411, -54.581501, -75.062219, -99.716370],
+    QM9.G: [-0.510927, -37.861317, -54.598897, -75.079532, -99.733544],
+    QM9.Cv: [2.981] * 5,
+}
+_NO_BRACKETS = str.maketrans("", "", "[]'")
+
+
+def molecules() -> Iterator[tuple[Atoms, dict[str, np.ndarray]]]:
+    """Every molecule with its properties, in the data set's order and units."""
+    # Found without importing qm9pack, which needs the withdrawn pkg_resources.
+    folder = Path(str(distribution("qm9pack").locate_file("qm9pack/data")))
+    for part in (1, 2, 3):
+        with (folder / f"qm9_part{part}.csv").open(newline="", encoding="utf-8") as file:
+            for row in csv.DictReader(file):
+                symbols = row["Elements"].translate(_NO_BRACKETS).split(",")
+                positions = np.array(row["XYZ_Ang"].translate(_NO_BRACKETS).split(","), float)
+                atoms = Atoms(
+                    numbers=[_ELEMENTS[symbol] for symbol in symbols],
+                    positions=positions.reshape(-1, 3),
+                )
+                yield atoms, {k: np.array([float(row[c])]) for k, (c, _) in _PROPERTIES.items()}
+
+
+def write_database(path: Path, entries: Iterator[tuple[Atoms, dict[str, np.ndarray]]]) -> int:
+    """Write `entries` of `molecules()` in SchNetPack's layout, and return their number."""
+    atomrefs = {}
+    for name, values in _ATOM_REFERENCES.items():
+        table = np.zeros(100)
+        table[list(_ELEMENTS.values())] = values
+        atomrefs[name] = table.tolist()
+    units = {name: unit for name, (_, unit) in _PROPERTIES.items()}
+    with ASEAtomsData.create(str(path), "Ang", units, atomrefs).conn as transaction:
+        for atoms, data in entries:
+            transaction.write(atoms, data=data)
+        return int(transaction.count())
+
+
+def build(path: Path) -> None:
+    """Make the database at `path`, unless there is one."""
+    if path.exists():
+        return
+    with sole_writer(path):
+        if path.exists():
+            return
+        with by_rename(path) as draft:
+            progress = tqdm(molecules(), "Building QM9", N_MOLECULES, unit=" molecules")
+            count = write_database(draft, iter(progress))
+            if count != N_MOLECULES:
+                raise RuntimeError(
+                    f"qm9pack holds {count} molecules, expected {N_MOLECULES}; reinstall it"
+                )

@@ -1,0 +1,61 @@
+"""Least-squares fits of a property to a value per element, in float64."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from schnetpack import properties
+from torch import Tensor
+
+from .cache import Batch
+
+N_ELEMENTS = 100  # rows of per-element tables, as in SchNetPack
+
+type Weights = Callable[[Batch], Tensor]
+
+
+def each_atom(batch: Batch) -> Tensor:
+    """Weights for an extensive property."""
+    return torch.ones_like(batch[properties.Z], dtype=torch.float64)
+
+
+def mean_over_atoms(batch: Batch) -> Tensor:
+    """Weights for an intensive property."""
+    return 1 / batch[properties.n_atoms].double()[batch[properties.idx_m]]
+
+
+def scalar_labels(batch: Batch, name: str) -> Tensor:
+    labels, n_structures = batch[name].flatten(), len(batch[properties.n_atoms])
+    if len(labels) != n_structures:
+        raise ValueError(
+            f"{name!r} has {len(labels)} values for {n_structures} structures, expected one each"
+        )
+    return labels
+
+
+def fit_elements(
+    batches: Callable[[], Iterable[Batch]], name: str, weights: Weights, prior: Tensor | None = None
+) -> tuple[Tensor, float]:
+    """Fit `name` to the sum over atoms of weight * value[element].
+
+    Where the data leave values open, as when all structures share a formula, they stay as near to
+    `prior` as they can. Returns the values (N_ELEMENTS,), and the spread that the values of
+    single atoms would need in order to explain the rest.
+    """
+    values = torch.zeros(N_ELEMENTS, dtype=torch.float64)
+    if prior is not None:
+        values[: len(prior)] = prior[:N_ELEMENTS]
+    # The second pass measures the residual, and removes the rounding error of the first.
+    for _ in range(2):
+        normal = values.new_zeros(N_ELEMENTS, N_ELEMENTS)
+        moment, squared_error, squared_weight = torch.zeros_like(values), 0.0, 0.0
+        for batch in batches():
+            labels, weight = scalar_labels(batch, name), weights(batch)
+            where = batch[properties.idx_m] * N_ELEMENTS + batch[properties.Z]
+            design = where.bincount(weight, len(labels) * N_ELEMENTS).view(-1, N_ELEMENTS)
+            residual = labels - design @ values
+            normal += design.T @ design
+            moment += design.T @ residual
+            squared_error += float(residual.square().sum())
+            squared_weight += float(weight.square().sum())
+        values += torch.linalg.pinv(normal, rtol=1e-12, hermitian=True) @ moment
+    return values, (squared_error / max(squared_weight, 1e-300)) ** 0.5

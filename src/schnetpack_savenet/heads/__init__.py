@@ -1,0 +1,1 @@
+"""Output modules: from features per atom to properties."""

@@ -1,0 +1,27 @@
+"""Sums over the atoms of each structure. None of them makes the host wait for a GPU."""
+
+from functools import cache
+
+import torch
+from ase.data import atomic_masses
+from schnetpack import properties
+from torch import Tensor
+
+
+def sum_per_structure(inputs: dict[str, Tensor], values: Tensor) -> Tensor:
+    """(n_atoms, ...) -> (n_structures, ...)."""
+    sums = values.new_zeros(len(inputs[properties.n_atoms]), *values.shape[1:])
+    return sums.index_add(0, inputs[properties.idx_m], values)
+
+
+@cache
+def _masses(device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.tensor(atomic_masses, device=device, dtype=dtype)
+
+
+def from_center_of_mass(inputs: dict[str, Tensor]) -> Tensor:
+    """Positions (n_atoms, 3) relative to their structure's centre of mass."""
+    positions = inputs[properties.R]
+    masses = _masses(positions.device, positions.dtype)[inputs[properties.Z], None]
+    centers = sum_per_structure(inputs, masses * positions) / sum_per_structure(inputs, masses)
+    return positions - centers[inputs[properties.idx_m]]

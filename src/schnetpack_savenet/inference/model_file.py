@@ -1,0 +1,181 @@
+"""A trained model on disk: a JSON description and the weights. Reading it runs no code.
+
+`model.safetensors`, checkpoints and `best_model` are three containers for the same two things.
+"""
+
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import hydra
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ..files import by_rename
+from . import architecture
+
+FORMAT_VERSION = 1
+FILE_NAME = "model.safetensors"
+KEY = "schnetpack_savenet"  # of the description in safetensors, and of the pair in a checkpoint
+
+type Weights = dict[str, Tensor]
+
+
+class ModelFileError(ValueError):
+    """The file is not a model, is damaged, or needs a newer version of this package."""
+
+
+@dataclass(frozen=True)
+class Description:
+    architecture: dict[str, Any]  # the `model` section of the config
+    cutoff: float  # of the neighbour list, in `distance_unit`
+    distance_unit: str
+    units: dict[str, str | None]  # of each output that was trained
+    elements: list[int]  # atomic numbers in the training set
+    conditions: dict[str, list[float]]  # its total charges and spin multiplicities
+    equilibrium_only: bool
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    description: Description
+    weights: Weights
+
+    @classmethod
+    def of(cls, description: Description, model: nn.Module) -> "ModelFile":
+        weights = {
+            name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for name, tensor in model.state_dict().items()
+        }
+        return cls(description, weights)
+
+    def encode(self) -> tuple[str, Weights]:
+        fields = asdict(self.description)
+        header = {"format_version": FORMAT_VERSION, "checksum": _checksum(fields, self.weights)}
+        return json.dumps(header | fields), self.weights
+
+    @classmethod
+    def decode(cls, text: str, weights: Weights) -> "ModelFile":
+        fields = json.loads(text)
+        version = fields.pop("format_version")
+        if version != FORMAT_VERSION:
+            raise ValueError(
+                f"it has format version {version!r}, and this schnetpack-savenet reads up to "
+                f"{FORMAT_VERSION}; upgrade the package to open newer files"
+            )
+        if fields.pop("checksum") != _checksum(fields, weights):
+            raise ValueError("it is damaged: its contents do not match their checksum")
+        return cls(Description(**fields), weights)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        text, weights = self.encode()
+        with by_rename(path) as draft:
+            draft.write_bytes(safetensors.torch.save(weights, {KEY: text}))
+
+    def write_pickle(self, path: str | os.PathLike[str]) -> None:
+        """Write `best_model`, which SchNetPack's own tools unpickle into a model."""
+        with by_rename(path) as draft:
+            torch.save(_Rebuild(self), draft)
+
+    def build(self, trusted: Collection[type] = ()) -> nn.Module:
+        return self.fill(architecture.build(self.description.architecture, trusted))
+
+    def fill(self, model: nn.Module) -> nn.Module:
+        """Give `model` these weights, and put it in evaluation mode."""
+        # Offsets take their shape and dtype from the training data.
+        for name, _ in list(model.named_buffers()):
+            if name in self.weights:
+                owner, _dot, attribute = name.rpartition(".")
+                setattr(model.get_submodule(owner), attribute, self.weights[name])
+        model.load_state_dict(self.weights, assign=True)
+        return model.eval()
+
+
+def _checksum(fields: dict[str, Any], weights: Weights) -> str:
+    digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode())
+    for name, tensor in sorted(weights.items()):
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
+def rebuild_model(text: str, weights: Weights) -> nn.Module:
+    """What an unrestricted unpickler calls for `best_model`. Use `load_model` instead.
+
+    Such a caller trusts the file already, so the model may hold any class.
+    """
+    file = ModelFile.decode(text, weights)
+    return file.fill(hydra.utils.instantiate(file.description.architecture, _convert_="all"))
+
+
+rebuild_model.__module__ = "schnetpack_savenet"  # the name that pickles record
+
+
+@dataclass(frozen=True)
+class _Rebuild:
+    file: ModelFile
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rebuild_model, self.file.encode()
+
+
+def _as_checkpoint(text: str, weights: Weights) -> dict[str, Any]:
+    """Stands in for `rebuild_model` when we read `best_model`."""
+    return {KEY: (text, weights)}
+
+
+def load(
+    path: str | os.PathLike[str], trusted: Collection[type] = ()
+) -> tuple[Description, nn.Module]:
+    """Open a run folder, a model file, a checkpoint or `best_model`."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        if not (path / FILE_NAME).exists():
+            raise FileNotFoundError(
+                f"the folder {path} has no {FILE_NAME}; a run writes it after its first epoch"
+            )
+        path /= FILE_NAME
+    with path.open("rb") as stream:
+        is_torch_archive = stream.read(4) == b"PK\x03\x04"
+    try:
+        file = ModelFile.decode(*(_read_archive if is_torch_archive else _read_safetensors)(path))
+        return file.description, file.build(trusted)
+    except Exception as error:  # a damaged file can fail in any way, at any depth
+        raise ModelFileError(f"cannot load {path}: {error}") from error
+
+
+def _read_safetensors(path: Path) -> tuple[str, Weights]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(KEY)
+            # Copied, since the file may be mapped and later overwritten.
+            weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"it is damaged, or not a model file ({error})") from error
+    if text is None:
+        raise ValueError("it holds tensors, but no description of a model from this package")
+    return text, weights
+
+
+def _read_archive(path: Path) -> tuple[str, Weights]:
+    if not zipfile.is_zipfile(path):
+        raise ValueError("it is damaged: the archive is cut short")
+    rebuild = "schnetpack_savenet.rebuild_model"
+    if code := set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {rebuild}:
+        raise ValueError(
+            f"it holds pickled Python objects ({min(code)}), and opening those could run code. "
+            "Only files from runs with this package can be loaded"
+        )
+    with torch.serialization.safe_globals([(_as_checkpoint, rebuild)]):
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    if not isinstance(contents, dict) or KEY not in contents:
+        raise ValueError("it is a torch file, but not from a run with this package")
+    text, weights = contents[KEY]
+    return text, weights

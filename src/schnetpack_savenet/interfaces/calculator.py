@@ -1,0 +1,72 @@
+"""Trained models as ASE calculators."""
+
+import os
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from ase import Atoms
+from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+
+from ..inference.predictor import load_model
+from ..inference.structures import conditions_of
+
+_DERIVATIVES = {"forces", "stress"}
+
+
+class SaVeNetCalculator(Calculator):
+    """An ASE calculator for any model that `spktrain` trained with this package.
+
+    Results are in ASE's units. `implemented_properties` lists what the model provides; those
+    without a method on `Atoms` are read by name: `calc.get_property("homo", atoms)`.
+    """
+
+    def __init__(
+        self,
+        ckpt: str | os.PathLike[str],
+        device: str | torch.device | None = None,
+        dtype: str | torch.dtype | None = None,
+        trusted: Collection[type] = (),
+    ) -> None:
+        """The arguments are those of `load_model`."""
+        super().__init__()
+        self.predictor = load_model(ckpt, device, dtype, trusted)
+        self.implemented_properties = list(self.predictor.properties)
+        self._wanted = set(self.implemented_properties) - _DERIVATIVES
+
+    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
+        changes = list(super().check_state(atoms, tol))
+        # ASE does not compare `atoms.info`, where charge and spin live.
+        if self.atoms is not None and conditions_of(atoms) != conditions_of(self.atoms):
+            changes.append("info")
+        return changes
+
+    def get_property(
+        self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True
+    ) -> Any:
+        if name not in self.implemented_properties:
+            raise PropertyNotImplementedError(
+                f"the model does not predict {name}; "
+                f"it predicts {', '.join(self.implemented_properties)}"
+            )
+        try:
+            return super().get_property(name, atoms, allow_calculation)
+        except PropertyNotImplementedError:
+            needs = "a cell with a volume" if name == "stress" else "a structure without pbc"
+            raise PropertyNotImplementedError(f"{name} needs {needs}") from None
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] = ("energy",),
+        system_changes: Sequence[str] = all_changes,
+    ) -> None:
+        if atoms is not None:
+            self.atoms = atoms.copy()
+        if self.atoms is None:
+            raise ValueError("there are no atoms to calculate")
+        self.results = {}
+        # Once forces have been asked for, they will be again: one pass then gives everything.
+        if _DERIVATIVES & set(properties):
+            self._wanted = set(self.implemented_properties)
+        [self.results] = self.predictor.predict([self.atoms], self._wanted)

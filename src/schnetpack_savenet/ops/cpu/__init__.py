@@ -1,0 +1,6 @@
+"""The CPU back end: programs compiled by LLVM for this processor, run on torch's threads."""
+
+from .launch import run
+from .loop import Loop
+
+__all__ = ["Loop", "run"]

@@ -1,0 +1,100 @@
+"""SaVeNet's operators in plain torch. This is the reference that the fused kernels must match.
+
+Equation numbers are those of Aykent and Xia, NeurIPS 2023. C is the number of channels.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+NEIGHBOR_VECTOR_SCALE = 1 / math.sqrt(3)
+# Under the root of every vector norm. Symmetry makes vectors vanish at atoms such as the carbon of
+# CO2, where the bare norm has a cusp; this bounds its curvature by 100.
+NORM_EPSILON = 1e-4
+
+
+def norm(vectors: Tensor) -> Tensor:
+    """(n, 3, C) -> (n, C), smooth at zero."""
+    return torch.sqrt(vectors.square().sum(dim=1) + NORM_EPSILON)
+
+
+def vector_activation(vectors: Tensor, bias: Tensor) -> Tensor:
+    """Eq. 3, for vectors (n, 3, C) and a bias (C,)."""
+    return vectors * torch.sigmoid(norm(vectors) + bias)[:, None]
+
+
+class Operators:
+    """The steps of a layer, on the pairs of one batch."""
+
+    def __init__(
+        self,
+        n_atoms: int,
+        idx_i: Tensor,
+        idx_j: Tensor,
+        distances: Tensor,
+        envelope: Tensor,
+        frame: Tensor,
+        frame_weight: Tensor,
+        radial_basis: Callable[[Tensor], Tensor],
+    ) -> None:
+        """
+        Args:
+            n_atoms: how many atoms the indices refer to.
+            idx_i: (n_pairs,) the atom that receives each message, in any order.
+            idx_j: (n_pairs,) the atom that sends it.
+            distances: (n_pairs,)
+            envelope: (n_pairs,) the cutoff function of the distances.
+            frame: (n_pairs, 3, n_frame) the vectors of Eq. 1.
+            frame_weight: (C, n_frame) the map phi_b of Eq. 5.
+            radial_basis: maps distances to (n_pairs, n_rbf).
+        """
+        self.idx_i, self.idx_j = idx_i, idx_j
+        self.basis = radial_basis(distances) * envelope[:, None]
+        self.directions = frame @ frame_weight.T
+
+    def interact(
+        self, s: Tensor, v: Tensor | None, x: Tensor, filter_weight: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Eq. 4 and 5.
+
+        Args:
+            s: (n_atoms, C) scalars.
+            v: (n_atoms, 3, C) vectors, or None for zeros.
+            x: (n_atoms, 3C) phi_s, phi_d and phi_v of the scalars.
+            filter_weight: (3C, n_rbf) maps the basis to eta_s, eta_d and eta_r.
+        """
+        filtered = x.index_select(0, self.idx_j) * (self.basis @ filter_weight.T)
+        e_s, along_frame, along_neighbor = filtered.to(s.dtype).chunk(3, dim=1)
+        e_v = self.directions * along_frame[:, None]
+        if v is None:
+            v = s.new_zeros(len(s), 3, s.shape[1])
+        else:
+            along_neighbor = NEIGHBOR_VECTOR_SCALE * along_neighbor
+            e_v = e_v + v.index_select(0, self.idx_j) * along_neighbor[:, None]
+        return s.index_add(0, self.idx_i, e_s), v.index_add(0, self.idx_i, e_v)
+
+    def activate(self, hidden: Tensor, bias: Tensor) -> Tensor:
+        """The hidden layer of an MLP: (n_atoms, C) and its bias (C,)."""
+        return torch.nn.functional.silu(hidden + bias)
+
+    def invariants(self, s: Tensor, u: Tensor) -> Tensor:
+        """What the MLP of Eq. 6 sees: (n_atoms, C) and (n_atoms, 3, C) -> (n_atoms, 2C)."""
+        return torch.cat([s, norm(u)], dim=1)
+
+    def update(
+        self, s: Tensor, v: Tensor, u: Tensor, gates: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The residual step of Eq. 6.
+
+        Args:
+            s: (n_atoms, C) scalars.
+            v: (n_atoms, 3, C) vectors.
+            u: (n_atoms, 3, C) the vectors with their channels mixed.
+            gates: (n_atoms, 2C) the change of the scalars, and the factor for `u`.
+            bias: (C,) of the vector activation, or None to go without it.
+        """
+        change, gate = gates.chunk(2, dim=1)
+        activated = u if bias is None else vector_activation(u, bias)
+        return s + change, v + gate[:, None] * activated

@@ -1,0 +1,1 @@
+"""Networks that turn a structure into features per atom."""

@@ -1,0 +1,203 @@
+"""SaVeNet: Aykent and Xia, "A Scalable Vector Network for Enhanced Molecular Representation
+Learning", NeurIPS 2023. Equation numbers are the paper's."""
+
+import logging
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+from schnetpack import properties
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..data.statistics import N_ELEMENTS
+from ..ops import definition, fused
+from .frame import edge_frame, from_local_centroid, from_structure_centroid
+
+log = logging.getLogger(__name__)
+
+type Operators = definition.Operators | fused.Operators
+
+
+
+
+class DirectionNoise(nn.Module):
+    """Eq. 2: a learned direction per element and channel, from which the vectors start.
+
+    It breaks rotation symmetry, so it acts only in training mode, and only until `progress`
+    reaches a quarter. The training task sets `progress`; without one there is no noise.
+    """
+
+    def __init__(self, n_channels: int, amplitude: float) -> None:
+        super().__init__()
+        self.amplitude = amplitude
+        self.progress = 1.0
+        self.polar = nn.Parameter(torch.acos(2 * torch.rand(N_ELEMENTS, n_channels) - 1))
+        self.azimuth = nn.Parameter(2 * math.pi * torch.rand(N_ELEMENTS, n_channels))
+
+    @property
+    def gamma(self) -> float:
+        return self.amplitude * max(0.0, 1 - 4 * self.progress) if self.training else 0.0
+
+    def forward(self, numbers: Tensor) -> Tensor | None:
+        """(n_atoms,) -> (n_atoms, 3, C), or None for zeros."""
+        if self.gamma == 0:
+            return None
+        sine = self.polar.sin()
+        axes = [sine * self.azimuth.cos(), sine * self.azimuth.sin(), self.polar.cos()]
+        return (self.gamma * torch.stack(axes, dim=1)).index_select(0, numbers)
+
+
+class Perceptron(nn.Module):
+    """n_in -> C -> n_out with SiLU."""
+
+    def __init__(self, n_in: int, n_channels: int, n_out: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(n_in, n_channels)
+        self.out = nn.Linear(n_channels, n_out)
+
+    def forward(self, ops: Operators, x: Tensor) -> Tensor:
+        return self.out(ops.activate(functional.linear(x, self.hidden.weight), self.hidden.bias))
+
+
+class Layer(nn.Module):
+    """An interaction (Eq. 4 and 5) followed by an atom-wise block (Eq. 6)."""
+
+    def __init__(self, n_channels: int, n_rbf: int, vector_activation: bool, dropout: float):
+        super().__init__()
+        self.dropout = dropout
+        self.message = Perceptron(n_channels, n_channels, 3 * n_channels)
+        self.filter = nn.Linear(n_rbf, 3 * n_channels, bias=False)
+        self.mix = nn.Linear(n_channels, n_channels, bias=False)
+        self.gates = Perceptron(2 * n_channels, n_channels, 2 * n_channels)
+        self.activation_bias = nn.Parameter(torch.zeros(n_channels)) if vector_activation else None
+
+    def forward(self, ops: Operators, s: Tensor, v: Tensor | None) -> tuple[Tensor, Tensor]:
+        s, v = ops.interact(s, v, self.message(ops, s), self.filter.weight)
+        u = self.mix(v)
+        gates = self.gates(ops, ops.invariants(s, u))
+        if self.training and self.dropout:
+            # A gate multiplies all three components, so whole vectors are dropped.
+            change, gate = gates.chunk(2, dim=1)
+            gates = torch.cat([change, functional.dropout(gate, self.dropout)], dim=1)
+        return ops.update(s, v, u, gates, self.activation_bias)
+
+
+class SaVeNet(nn.Module):
+    """A SchNetPack representation, built and called like PaiNN.
+
+    It adds `scalar_representation` (n_atoms, C) and `vector_representation` (n_atoms, 3, C) to
+    its inputs.
+    """
+
+    def __init__(
+        self,
+        n_atom_basis: int,
+        n_interactions: int,
+        radial_basis: nn.Module,
+        cutoff_fn: nn.Module,
+        frame: str = "local",
+        chiral: bool = False,
+        direction_noise: float = 0.1,
+        vector_activation: bool = True,
+        vector_dropout: float = 0.0,
+        nuclear_embedding: nn.Module | None = None,
+        electronic_embeddings: Sequence[nn.Module] | None = None,
+        backend: str = "auto",
+    ) -> None:
+        """
+        Args:
+            n_atom_basis: the number of channels, C.
+            n_interactions: the number of layers.
+            radial_basis: expands distances into `radial_basis.n_rbf` functions.
+            cutoff_fn: an envelope that reaches zero at `cutoff_fn.cutoff`.
+            frame: the reference point of Eq. 1: "local", the centroid of an atom's neighbourhood,
+                or "centroid", that of the whole structure, as in the paper.
+            chiral: whether the axial vector of Eq. 1 enters the messages, as in the paper. Mirror
+                images then get different predictions.
+            direction_noise: the length of the starting vectors as training begins (Eq. 2).
+            vector_activation: whether to apply Eq. 3.
+            vector_dropout: the probability of dropping a vector's atom-wise update in training.
+            nuclear_embedding: maps atomic numbers to (n_atoms, C); by default a learned table.
+            electronic_embeddings: SchNetPack's embeddings of total charge or spin.
+            backend: "fused" kernels, plain "torch", or "auto": fused wherever they can run.
+        """
+        super().__init__()
+        for name, value, choices in [
+            ("frame", frame, ("local", "centroid")),
+            ("backend", backend, ("auto", "fused", "torch")),
+        ]:
+            if value not in choices:
+                raise ValueError(f"{name} is {value!r}, expected one of {', '.join(choices)}")
+        if n_atom_basis < 1 or n_interactions < 1:
+            raise ValueError(
+                f"n_atom_basis ({n_atom_basis}) and n_interactions ({n_interactions}) "
+                "must be at least 1"
+            )
+        if not 0 <= vector_dropout < 1:
+            raise ValueError(f"vector_dropout is {vector_dropout}, expected 0 or more and under 1")
+
+        self.n_atom_basis, self.n_interactions = n_atom_basis, n_interactions
+        self.frame, self.chiral, self.backend = frame, chiral, backend
+        self.radial_basis, self.cutoff_fn = radial_basis, cutoff_fn
+        self.cutoff = float(cutoff_fn.cutoff)  # type: ignore[arg-type]
+        n_rbf = int(radial_basis.n_rbf)  # type: ignore[arg-type]
+
+        if nuclear_embedding is None:
+            nuclear_embedding = nn.Embedding(N_ELEMENTS, n_atom_basis)
+        self.embedding = nuclear_embedding
+        self.electronic_embeddings = nn.ModuleList(electronic_embeddings)
+        self.direction_noise = DirectionNoise(n_atom_basis, direction_noise)
+        self.frame_map = nn.Linear(3 if chiral else 2, n_atom_basis, bias=False)
+        self.layers = nn.ModuleList(
+            Layer(n_atom_basis, n_rbf, vector_activation, vector_dropout)
+            for _ in range(n_interactions)
+        )
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        ops = self._operators(inputs)
+        s = self.embedding(inputs[properties.Z])
+        for embedding in self.electronic_embeddings:
+            s = s + embedding(s, inputs)
+        v = self.direction_noise(inputs[properties.Z])
+        for layer in self.layers:
+            s, v = layer(ops, s, v)
+        inputs["scalar_representation"] = s
+        inputs["vector_representation"] = v
+        return inputs
+
+    def _operators(self, inputs: dict[str, Tensor]) -> Operators:
+        r_ij = inputs[properties.Rij]
+        idx_i, idx_j = inputs[properties.idx_i].long(), inputs[properties.idx_j].long()
+        distances = torch.linalg.vector_norm(r_ij, dim=1)
+        envelope = self.cutoff_fn(distances)
+        if self.frame == "local":
+            levers = from_local_centroid(inputs, envelope)
+        else:
+            levers = from_structure_centroid(inputs)
+        frame = edge_frame(r_ij, distances, levers.index_select(0, idx_i), self.chiral)
+
+        pairs = (len(levers), idx_i, idx_j, distances, envelope, frame, self.frame_map.weight)
+        if self._fuses(r_ij):
+            return fused.Operators(*pairs, self.radial_basis, self.cutoff)
+        return definition.Operators(*pairs, self.radial_basis)
+
+    def _fuses(self, r_ij: Tensor) -> bool:
+        if self.backend == "torch":
+            return False
+        if not r_ij.is_cpu:
+            obstacle = f"on {r_ij.device.type}"
+        elif r_ij.dtype not in (torch.float32, torch.float64) or torch.is_autocast_enabled("cpu"):
+            obstacle = "in half precision"
+        else:
+            return True
+        if self.backend == "fused":
+            raise ValueError(f"backend is 'fused', but there are no fused kernels {obstacle}")
+        _report_plain_path(obstacle)
+        return False
+
+
+@cache
+def _report_plain_path(obstacle: str) -> None:
+    log.warning("SaVeNet has no fused kernels %s, and uses plain torch.", obstacle)

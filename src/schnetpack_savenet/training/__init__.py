@@ -1,0 +1,1 @@
+"""The Lightning side of spktrain: task, optimiser, schedule and checkpoints."""

@@ -1,0 +1,68 @@
+"""Replacements for SchNetPack's checkpoint and averaging callbacks, with the same options."""
+
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.trainer.states import TrainerFn
+
+from .schedule import progress
+
+
+class WeightAverage(Callback):
+    """Has the task keep an exponential moving average of the weights, apart from the raw ones."""
+
+    def __init__(self, decay: float) -> None:
+        if not 0 <= decay < 1:
+            raise ValueError(f"decay is {decay}, expected 0 or more and under 1")
+        self.decay = decay
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        pl_module.average_decay = self.decay
+
+
+class Checkpoints(ModelCheckpoint):
+    """Keeps the best checkpoint with its model files, and `last.ckpt` of every finished epoch."""
+
+    def __init__(self, model_path: str, save_last: bool = True, **options: Any) -> None:
+        # Lightning's own last.ckpt is only written along with a best one.
+        super().__init__(save_on_train_epoch_end=False, enable_version_counter=False, **options)
+        self.model_path, self.keep_last = model_path, save_last
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        super().on_train_batch_end(trainer, *args, **kwargs)
+        if trainer.should_stop or progress(trainer) >= 1:
+            # The final weights get their turn, even mid-epoch or between validations.
+            trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        before = self.best_model_score
+        super().on_validation_end(trainer, pl_module)
+        if self.best_model_score != before and trainer.state.fn == TrainerFn.FITTING:
+            pl_module.save_model(self.model_path)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.fast_dev_run:
+            return
+        last = str(Path(self.dirpath or ".", "last.ckpt"))
+        never_validated = self.best_model_score is None
+        if never_validated:
+            self.best_model_path = last
+        if self.keep_last or never_validated:
+            trainer.save_checkpoint(last, weights_only=False)
+        if never_validated:
+            pl_module.save_model(self.model_path)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Paths are taken to be in this run's folder, which may have been moved."""
+
+        def here(path: str) -> str:
+            return path and str(Path(self.dirpath or ".", Path(path).name))
+
+        names = ("best_model_path", "kth_best_model_path", "last_model_path")
+        moved = {name: here(state_dict[name]) for name in names}
+        scores = {here(path): score for path, score in state_dict["best_k_models"].items()}
+        super().load_state_dict(
+            state_dict | moved | {"dirpath": self.dirpath, "best_k_models": scores}
+        )

@@ -1,0 +1,64 @@
+"""What a model file records about the data that the model was trained on."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from ase.data import chemical_symbols
+from schnetpack import properties
+
+from ..data.module import CachedDataModule
+from ..data.statistics import N_ELEMENTS
+from ..inference.model_file import Description
+
+log = logging.getLogger(__name__)
+
+
+def describe(
+    model: Any, architecture: dict[str, Any], targets: Mapping[str, str], data: CachedDataModule
+) -> Description:
+    """`targets` maps the model's outputs to the labels they are trained on."""
+    database = data.database
+    elements = _values(data.train_dataset, properties.Z)
+    if elements[-1] >= N_ELEMENTS:
+        raise ValueError(f"{data.datapath} has element {elements[-1]}; the limit is {N_ELEMENTS - 1}")
+    held_out = {z for part in (data.val_dataset, data.test_dataset) for z in _values(part, properties.Z)}
+    if unseen := sorted(held_out - set(elements)):
+        log.warning(
+            "%s occurs in the validation or test set, but not in the training set. Those "
+            "structures count in the errors, and the calculator will refuse them.",
+            ", ".join(chemical_symbols[number] for number in unseen),
+        )
+
+    conditions = {properties.total_charge: [0.0]}
+    for name in (properties.total_charge, properties.spin_multiplicity):
+        if name in database.load_properties:
+            conditions[name] = _values(data.train_dataset, name)
+    return Description(
+        architecture=architecture,
+        cutoff=_cutoff(model, data),
+        distance_unit=database.distance_unit,
+        units={name: database.units.get(label) for name, label in targets.items()},
+        elements=elements,
+        conditions=conditions,
+        equilibrium_only=data.equilibrium_only,
+    )
+
+
+def _values(partition: Any, key: str) -> list[Any]:
+    seen = {value for batch in partition.scan([key]) for value in torch.unique(batch[key]).tolist()}
+    return sorted(seen)
+
+
+def _cutoff(model: Any, data: CachedDataModule) -> float:
+    listed = [each._cutoff for each in data.source.train_transforms if hasattr(each, "_cutoff")]
+    own = getattr(model.representation, "cutoff", None)
+    if own is None and not listed:
+        raise ValueError("neither data.transforms nor the representation states a cutoff")
+    if own is not None and listed and max(listed) < float(own) * (1 - 1e-6):
+        raise ValueError(
+            f"the neighbour list reaches {max(listed):g}, short of the model's cutoff of "
+            f"{float(own):g}; set both through globals.cutoff"
+        )
+    return float(max(listed) if listed else own)  # type: ignore[arg-type]

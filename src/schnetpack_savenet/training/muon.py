@@ -1,0 +1,99 @@
+"""Muon for the hidden matrices and AdamW for the rest, as one optimiser.
+
+`torch.optim.Muon` works matrix by matrix in bfloat16, which most processors only emulate (50 times
+slower than float32 on an AMD Zen 3). This one joins all matrices of a shape into one batch.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+# The quintic of Jordan et al. (2024): it drives singular values to about 1 in a few steps.
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+# Narrower matrices are maps from the radial basis or the frame, or to an output.
+_MIN_SIDE = 32
+
+
+def orthogonalize(matrices: Tensor, steps: int) -> Tensor:
+    """(n, rows, columns) with rows <= columns -> the same singular vectors, with values near 1."""
+    a, b, c = _NEWTON_SCHULZ
+    x = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-20)
+    for _ in range(steps):
+        gram = x @ x.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        polynomial.diagonal(dim1=1, dim2=2).add_(a)
+        x = polynomial @ x
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """Takes named parameters. Updates are scaled so that one learning rate suits both kinds."""
+
+    def __init__(
+        self,
+        params: Iterable[tuple[str, Tensor]],
+        lr: float = 4e-3,
+        weight_decay: float = 0.01,
+        momentum: float = 0.95,
+        steps: int = 5,
+    ) -> None:
+        by_shape: dict[tuple[int, ...], list[Tensor]] = {}
+        for name, parameter in params:
+            hidden = name.endswith("weight") and "embedding" not in name and parameter.ndim == 2
+            hidden = hidden and min(parameter.shape) >= _MIN_SIDE
+            by_shape.setdefault(tuple(sorted(parameter.shape)) if hidden else (), []).append(parameter)
+        groups = [{"params": group, "muon": bool(shape)} for shape, group in by_shape.items()]
+        defaults = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "steps": steps}
+        super().__init__(groups, defaults)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None if closure is None else torch.enable_grad()(closure)()
+        with torch.no_grad():
+            for group in self.param_groups:
+                if used := [p for p in group["params"] if p.grad is not None]:
+                    (self._muon if group["muon"] else self._adamw)(group, used)
+        return loss
+
+    def _state(self, name: str, parameters: list[Tensor]) -> list[Tensor]:
+        for parameter in parameters:
+            if name not in self.state[parameter]:
+                count = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                self.state[parameter][name] = count if name == "step" else torch.zeros_like(parameter)
+        return [self.state[parameter][name] for parameter in parameters]
+
+    def _muon(self, group: dict[str, Any], parameters: list[Any]) -> None:
+        grads, velocities = [p.grad for p in parameters], self._state("velocity", parameters)
+        torch._foreach_lerp_(velocities, grads, 1 - group["momentum"])
+        lookahead = torch._foreach_lerp(grads, velocities, group["momentum"])
+        updates = orthogonalize(torch.stack([_wide(each) for each in lookahead]), group["steps"])
+        # An orthogonal matrix has entries of 1 / sqrt(columns); AdamW's updates are about 0.2.
+        size = 0.2 * updates.shape[2] ** 0.5
+        torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_add_(
+            [_wide(p) for p in parameters], updates.unbind(), alpha=-group["lr"] * size
+        )
+
+    def _adamw(self, group: dict[str, Any], parameters: list[Any]) -> None:
+        adamw(
+            parameters,
+            [parameter.grad for parameter in parameters],
+            self._state("exp_avg", parameters),
+            self._state("exp_avg_sq", parameters),
+            [],
+            self._state("step", parameters),
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=group["lr"],
+            weight_decay=0.0,
+            eps=1e-8,
+            maximize=False,
+        )
+
+
+def _wide(matrix: Tensor) -> Tensor:
+    return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix

@@ -1,0 +1,227 @@
+"""SchNetPack's training task, with checkpoints of plain data and exact resumption."""
+
+import copy
+import os
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import hydra
+import numpy as np
+import torch
+from schnetpack import properties
+from schnetpack.task import AtomisticTask, UnsupervisedModelOutput
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from ..data.cache import Batch
+from ..data.dataset import label_key
+from ..inference import model_file
+from ..inference.architecture import portable
+from ..inference.model_file import Description, ModelFile
+from ..inference.structures import narrow
+from ..representation.savenet import DirectionNoise
+from .description import describe
+from .metrics import Errors
+from .muon import Muon
+from .schedule import WarmupDecay, progress
+
+
+class Task(AtomisticTask):
+    """Trains `model`, and validates, tests and saves `averaged`, a running average of it.
+
+    It takes the arguments of `schnetpack.AtomisticTask`, and `architecture`: the config that
+    `model` was built from, which goes into the model file.
+    """
+
+    description: Description
+    # The classes of models that this process has built are safe for it to build again.
+    _classes_in_use: ClassVar[set[type]] = set()
+
+    def __init__(
+        self, model: nn.Module, outputs: Sequence[Any], architecture: dict[str, Any], **options: Any
+    ) -> None:
+        # Hydra must not instantiate `architecture`, so it leaves `outputs` to us as well.
+        outputs = [hydra.utils.instantiate(o) if isinstance(o, dict) else o for o in outputs]
+        super().__init__(model, outputs, **options)
+        self.architecture = portable(architecture)
+        self.average_decay = 0.0  # set by the WeightAverage callback
+        self.schedule: Any = None
+        self._schedule_state: dict[str, Any] | None = None
+        self._noises = [each for each in model.modules() if isinstance(each, DirectionNoise)]
+        self._targets = {
+            output.name: output.target_property
+            for output in self.outputs
+            if not isinstance(output, UnsupervisedModelOutput)
+        }
+        self._classes_in_use.update(type(module) for module in model.modules())
+
+    def save_hyperparameters(self, *args: Any, **kwargs: Any) -> None:
+        """Nothing: the base class would pickle the model into every checkpoint."""
+
+    @property
+    def _data(self) -> Any:
+        return self.trainer.datamodule
+
+    def setup(self, stage: str | None = None) -> None:
+        if hasattr(self, "averaged"):
+            return
+        if not self._data.train_dataset.stages.per_structure:  # those might make labels
+            for _ in self._data.scan(list(self._targets.values())):
+                pass
+        self.description = describe(self.model, self.architecture, self._targets, self._data)
+        self.model.initialize_transforms(self._data)
+        self.averaged = copy.deepcopy(self.model).requires_grad_(False)
+
+    # Steps
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        labels = [*self._targets.values(), *map(label_key, self._targets.values())]
+        dtype = next(self.model.parameters()).dtype
+        return narrow(batch, dtype, keep=labels, exact=not self.training)
+
+    def _compare(self, model: Any, batch: Batch, subset: str) -> tuple[Batch, Batch]:
+        """Predictions and labels. Those for testing are postprocessed, as a user gets them."""
+        labels = {name: batch[name] for name in self._targets.values()}
+        if subset == "test":
+            labels = {name: batch.get(label_key(name), label) for name, label in labels.items()}
+        model.do_postprocessing = subset == "test"
+        with torch.set_grad_enabled(subset == "train" or self.grad_enabled):
+            predicted = model(batch)
+        model.do_postprocessing = True
+
+        for name, label in self._targets.items():
+            if labels[label].numel() != predicted[name].numel():
+                raise ValueError(
+                    f"the model gives {name!r} the shape {tuple(predicted[name].shape)}, "
+                    f"but the batch's {label!r} has {tuple(labels[label].shape)}"
+                )
+            predicted[name] = predicted[name].double()
+            labels[label] = labels[label].view_as(predicted[name])
+        if "considered_atoms" in batch:
+            labels["considered_atoms"] = batch["considered_atoms"]
+        predicted, labels = self.apply_constraints(predicted, labels)
+        return predicted, labels
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        done = progress(self.trainer)
+        for noise in self._noises:
+            noise.progress = done
+        if isinstance(self.schedule, WarmupDecay):
+            self.schedule.move_to(progress(self.trainer, steps_ahead=0.5))
+
+        predicted, labels = self._compare(self.model, batch, "train")
+        loss: Tensor = self.loss_fn(predicted, labels)
+        if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
+            self._require_finite(loss, "the training loss")
+            self.log("train_loss", loss)
+            self.log_metrics(predicted, labels, "train")
+        if self.trainer.world_size > 1:  # DDP waits for a gradient of every parameter
+            loss = loss + 0 * sum(parameter.sum() for parameter in self.model.parameters())
+        return loss
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        # Early on the average is shorter, so that it forgets the initial weights.
+        decay = min(self.average_decay, self.global_step / (self.global_step + 9))
+        with torch.no_grad():
+            torch._foreach_lerp_(*self._parameter_pairs, 1 - decay)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        predicted, labels = self._compare(self.averaged, batch, "val")
+        loss, size = self.loss_fn(predicted, labels), len(batch[properties.n_atoms])
+        self.log("val_loss", loss, prog_bar=True, batch_size=size, sync_dist=True)
+        self.log_metrics(predicted, labels, "val")
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        predicted, labels = self._compare(self.averaged, batch, "test")
+        for name, label in self._targets.items():
+            self._errors.add(name, predicted[name], labels[label])
+
+    # Epochs
+
+    def on_train_start(self) -> None:
+        self._parameter_pairs = list(self.averaged.parameters()), list(self.model.parameters())
+
+    def on_train_epoch_start(self) -> None:
+        # Then dropout and random transforms do not depend on where the run was resumed.
+        entropy = [self._data.seed, self.current_epoch, self.global_rank]
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        for set_seed in (random.seed, np.random.seed, torch.manual_seed):  # noqa: NPY002
+            set_seed(seed)
+
+    def on_validation_model_eval(self) -> None:
+        for averaged, raw in zip(self.averaged.buffers(), self.model.buffers(), strict=True):
+            averaged.copy_(raw.detach())
+        super().on_validation_model_eval()
+
+    def on_train_epoch_end(self) -> None:
+        # Stepped here, because Lightning would do it only after the checkpoint is written.
+        if isinstance(self.schedule, ReduceLROnPlateau):
+            if self.schedule_monitor in self.trainer.callback_metrics:
+                self.schedule.step(float(self.trainer.callback_metrics[self.schedule_monitor]))
+        elif hasattr(self.schedule, "step"):
+            self.schedule.step()
+
+    def on_test_start(self) -> None:
+        self._errors = Errors()
+
+    def on_test_epoch_end(self) -> None:
+        for name, errors in self._errors.summary().items():
+            for kind in ("mae", "rmse"):
+                self.log(f"test_{name}_{kind}", errors[kind], sync_dist=True)
+        if self.trainer.is_global_zero:
+            self._errors.write(Path("metrics.json"), self.description.units)
+
+    def _require_finite(self, value: Tensor, what: str) -> None:
+        if not value.isfinite().all():
+            raise FloatingPointError(
+                f"{what} became NaN or infinite by step {self.global_step}. The files of the last "
+                "good epoch are kept. Lower globals.lr, or look for bad structures in the data"
+            )
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        named = issubclass(self.optimizer_cls, Muon)
+        parameters = self.model.named_parameters() if named else self.model.parameters()
+        optimizer: torch.optim.Optimizer = self.optimizer_cls(parameters, **self.optimizer_kwargs)
+        if self.scheduler_cls:
+            self.schedule = self.scheduler_cls(optimizer=optimizer, **self.scheduler_kwargs or {})
+            if self._schedule_state is not None and hasattr(self.schedule, "load_state_dict"):
+                self.schedule.load_state_dict(self._schedule_state)
+        return optimizer
+
+    # Files
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        norms = [parameter.detach().norm() for parameter in self.model.parameters()]
+        self._require_finite(torch.stack(norms), "the weights")
+        checkpoint[model_file.KEY] = ModelFile.of(self.description, self.averaged).encode()
+        if hasattr(self.schedule, "state_dict"):
+            checkpoint["schedule"] = self.schedule.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored = ModelFile.decode(*checkpoint[model_file.KEY]).description
+        for field in ("architecture", "cutoff", "distance_unit", "units"):
+            before, now = getattr(stored, field), getattr(self.description, field)
+            if before != now:
+                raise ValueError(
+                    f"the checkpoint was trained with another {field}: {before}, not {now}. "
+                    "Repeat the overrides of the first run, or start anew under another run.id"
+                )
+        self._schedule_state = checkpoint.get("schedule")
+
+    def save_model(self, path: str, do_postprocessing: bool | None = None) -> None:
+        """Write `best_model` at `path`, and `model.safetensors` beside it."""
+        if self.global_rank == 0:
+            file = ModelFile.of(self.description, self.averaged)
+            file.write(Path(path).with_name(model_file.FILE_NAME))
+            file.write_pickle(path)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: str | os.PathLike[str]) -> Self:
+        """A task that holds the checkpoint's averaged model, for `spktrain` to save."""
+        description, model = model_file.load(checkpoint_path, cls._classes_in_use)
+        task = cls(model, [], description.architecture, optimizer_args={"lr": 0.0})
+        task.description, task.averaged = description, model
+        return task

@@ -1,0 +1,71 @@
+"""Lightning's trainer, set up so that SchNetPack's data modules and checkpoints work."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.callbacks import ProgressBar, TQDMProgressBar
+from pytorch_lightning.plugins import TorchCheckpointIO
+from schnetpack.data import AtomsDataModule
+
+from ..data.module import CachedDataModule
+from ..files import by_rename
+
+
+class _SafeCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        # Lightning's own draft is in the system's temporary folder, often on another disk.
+        with by_rename(path) as draft:
+            torch.save(checkpoint, draft)
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> Any:
+        return super().load_checkpoint(path, "cpu", weights_only=True)  # type: ignore[arg-type]
+
+
+class Trainer(pl.Trainer):
+    """Serves any `AtomsDataModule` through a `CachedDataModule`, and writes checkpoints by rename.
+
+    Args:
+        launch_dir: where relative paths start, since Hydra changes into the run's folder.
+        cache_dir: where caches go; by default beside the database.
+        options: those of Lightning's trainer.
+    """
+
+    def __init__(self, launch_dir: str = ".", cache_dir: str | None = None, **options: Any) -> None:
+        if options.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
+            options["accelerator"] = "cpu"  # not Apple's GPU, which lacks float64 for the offsets
+        callbacks = list(options.get("callbacks") or [])
+        has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+        if options.get("enable_progress_bar", True) and not has_bar:
+            callbacks.append(TQDMProgressBar(refresh_rate=25))
+        plugins = [*(options.get("plugins") or []), _SafeCheckpointIO()]
+        options |= {"callbacks": callbacks, "plugins": plugins, "use_distributed_sampler": False}
+        super().__init__(**options)
+        self._launch_dir, self._cache_dir = launch_dir, cache_dir
+        self._cached: CachedDataModule | None = None
+
+    def fit(self, *args: Any, **options: Any) -> None:
+        self._call(super().fit, args, options)
+
+    def validate(self, *args: Any, **options: Any) -> Any:
+        return self._call(super().validate, args, options)
+
+    def test(self, *args: Any, **options: Any) -> Any:
+        return self._call(super().test, args, options)
+
+    def _call(self, method: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        path = options.get("ckpt_path")
+        if path and not Path(path).exists() and Path(self._launch_dir, path).is_file():
+            options["ckpt_path"] = Path(self._launch_dir, path)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*does not have many workers")  # it needs none
+            return method(*map(self._wrap, args), **{k: self._wrap(v) for k, v in options.items()})
+
+    def _wrap(self, argument: Any) -> Any:
+        if not isinstance(argument, AtomsDataModule):
+            return argument
+        if self._cached is None or self._cached.source is not argument:
+            self._cached = CachedDataModule(argument, self._cache_dir, self._launch_dir)
+        return self._cached

@@ -1,0 +1,73 @@
+"""Units as SchNetPack's databases spell them ("kcal/mol/Ang", "a0 a0 a0"), with dimensions."""
+
+import re
+
+import numpy as np
+from ase import units
+
+# Powers of energy, length, charge, temperature and time.
+_ENERGY, _LENGTH, _CHARGE, _TEMPERATURE, _TIME = np.eye(5, dtype=int)
+_PRESSURE = _ENERGY - 3 * _LENGTH
+
+_NAMES = {
+    name: (value, dimension)
+    for names, value, dimension in [
+        ("eV", 1.0, _ENERGY),
+        ("meV", 1e-3, _ENERGY),
+        ("Ha Hartree", units.Hartree, _ENERGY),
+        ("Ry Rydberg", units.Rydberg, _ENERGY),
+        ("kcal", units.kcal, _ENERGY),
+        ("cal", units.kcal / 1000, _ENERGY),
+        ("kJ", units.kJ, _ENERGY),
+        ("J", units.J, _ENERGY),
+        ("mol", units.mol, 0 * _ENERGY),
+        ("Ang Angstrom Å", 1.0, _LENGTH),
+        ("Bohr a0", units.Bohr, _LENGTH),
+        ("nm", units.nm, _LENGTH),
+        ("e", 1.0, _CHARGE),
+        ("Debye D", units.Debye, _CHARGE + _LENGTH),
+        ("GPa", units.GPa, _PRESSURE),
+        ("kbar", 1000 * units.bar, _PRESSURE),
+        ("bar", units.bar, _PRESSURE),
+        ("Pascal Pa", units.Pascal, _PRESSURE),
+        ("K", 1.0, _TEMPERATURE),
+        ("GHz", 1e9 / units.second, -_TIME),
+    ]
+    for name in names.lower().split()
+}
+_FACTOR = re.compile(r"[\s*]*(/?)\s*([^\W\d]\w*)(?:(?:\^|\*\*)(-?\d))?\s*")
+
+
+class UnitError(ValueError):
+    pass
+
+
+def _parse(unit: str | float | None) -> tuple[float, tuple[int, ...]]:
+    text, value, dimension = str(unit), 1.0, 0 * _ENERGY
+    position = 0
+    while position < len(text) or not text:
+        match = _FACTOR.match(text, position)
+        if match is None or match[2].lower() not in _NAMES:
+            raise UnitError(f"unknown unit {unit!r}; units are made of {', '.join(_NAMES)}")
+        size, base = _NAMES[match[2].lower()]
+        power = int(match[3] or 1) * (-1 if match[1] else 1)
+        value, dimension, position = value * size**power, dimension + power * base, match.end()
+    return value, tuple(dimension)
+
+
+def conversion(source: str | float | None, target: str | float | None) -> float:
+    """What a number in `source` units is multiplied by to be in `target` units."""
+    if source == target:
+        return 1.0
+    (size, dimension), (target_size, target_dimension) = _parse(source), _parse(target)
+    if dimension != target_dimension:
+        raise UnitError(f"cannot convert {source} to {target}: they measure different things")
+    return size / target_size
+
+
+def to_ase(unit: str | float | None) -> float:
+    """The factor to ASE's units (eV, Å, e, K), or 1 for a label such as "arb. unit"."""
+    try:
+        return _parse(unit)[0]
+    except UnitError:
+        return 1.0
