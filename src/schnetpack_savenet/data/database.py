@@ -31,8 +31,9 @@ class Database(ASEAtomsData):
             raise FileNotFoundError(f"there is no database at {datapath}")
         try:
             super().__init__(str(datapath))
-            rows = self.conn.select(columns=["id"], include_data=False)
-            self.ids = np.sort(np.fromiter((row.id for row in rows), np.int64))
+            with self.conn.managed_connection() as connection:  # ASE's select takes 0.2 ms a row
+                rows = connection.execute("SELECT id FROM systems")
+                self.ids = np.sort(np.fromiter((row_id for (row_id,) in rows), np.int64))
         except (AtomsDataError, sqlite3.DatabaseError) as error:
             raise ValueError(f"{datapath} is not a SchNetPack database: {error}") from error
 

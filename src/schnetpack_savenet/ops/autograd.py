@@ -1,5 +1,6 @@
 """Programs as torch operators, differentiable to any order."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,29 +9,57 @@ from torch import Tensor
 from . import cpu
 from .program import Program, backward
 
+type Shapes = Sequence[Sequence[int]]
+
 
 class _Run(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, program: Program, loop: cpu.Loop, *inputs: Any) -> tuple[Tensor, ...]:
-        ctx.program, ctx.loop = program, loop
+    def forward(ctx: Any, call: tuple[Program, cpu.Loop, Shapes], *inputs: Any) -> Any:
+        ctx.program, ctx.loop, _ = call
         ctx.shapes = [None if tensor is None else tensor.shape for tensor in inputs]
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*(x if n in program.reads else None for n, x in enumerate(inputs)))
-        return cpu.run(program, loop, inputs)
+        reads = ctx.program.reads
+        ctx.save_for_backward(*[x if n in reads else None for n, x in enumerate(inputs)])
+        return cpu.run(*call, inputs)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        given = tuple(cotangent is not None for cotangent in cotangents)
-        program, owners = backward(ctx.program, ctx.needs_input_grad[2:], given)
-        inputs = (*ctx.saved_tensors, *(each for each in cotangents if each is not None))
+        given = tuple([cotangent is not None for cotangent in cotangents])
+        program, owners = backward(ctx.program, _wanted(ctx), given)
         grads: list[Tensor | None] = [None] * len(ctx.shapes)
-        for owner, grad in zip(owners, run(program, ctx.loop, *inputs), strict=True):
-            grads[owner] = grad.reshape(ctx.shapes[owner])
-        return None, None, *grads
+        if owners:
+            inputs = (*ctx.saved_tensors, *[each for each in cotangents if each is not None])
+            results = run(program, ctx.loop, [ctx.shapes[owner] for owner in owners], *inputs)
+            for owner, result in zip(owners, results, strict=True):
+                grads[owner] = result
+        return None, *grads
 
 
-def run(program: Program, loop: cpu.Loop, *inputs: Tensor | None) -> tuple[Tensor, ...]:
-    """The outputs of `program`. Inputs that it does not use may be None."""
-    if torch.is_grad_enabled() and program.outputs:
-        return _Run.apply(program, loop, *inputs)
-    return cpu.run(program, loop, inputs)
+def _wanted(ctx: Any) -> tuple[bool, ...]:
+    """Which gradients this backward pass will use.
+
+    `needs_input_grad` says which any pass might use, so the pass that computes forces would also
+    compute, and discard, those of all weights. Torch's own operators ask the engine, as here.
+    """
+    wanted = ctx.needs_input_grad[1:]
+    if not torch.is_grad_enabled():
+        return tuple(wanted)
+    nodes = iter(ctx.next_functions)  # one for each input that is a tensor
+    used = []
+    for shape, needed in zip(ctx.shapes, wanted, strict=True):
+        node = None if shape is None else next(nodes)[0]
+        # The engine does not answer for leaves, which have a `variable`.
+        used.append(needed and (hasattr(node, "variable") or _will_run(node)))
+    return tuple(used)
+
+
+_will_run = torch._C._will_engine_execute_node  # type: ignore[attr-defined]
+
+
+def run(
+    program: Program, loop: cpu.Loop, shapes: Shapes, *inputs: Tensor | None
+) -> tuple[Tensor, ...]:
+    """The outputs of `program`, in `shapes`. Inputs that it does not use may be None."""
+    if torch.is_grad_enabled():
+        return tuple(_Run.apply((program, loop, shapes), *inputs))
+    return cpu.run(program, loop, shapes, inputs)

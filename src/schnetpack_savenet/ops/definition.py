@@ -79,9 +79,13 @@ class Operators:
         """The hidden layer of an MLP: (n_atoms, C) and its bias (C,)."""
         return torch.nn.functional.silu(hidden + bias)
 
-    def invariants(self, s: Tensor, u: Tensor) -> Tensor:
-        """What the MLP of Eq. 6 sees: (n_atoms, C) and (n_atoms, 3, C) -> (n_atoms, 2C)."""
-        return torch.cat([s, norm(u)], dim=1)
+    def invariants(self, s: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What the MLP of Eq. 6 sees: (n_atoms, C) and (n_atoms, 3, C) -> (n_atoms, 2C).
+
+        Also hands back `s` and `u`. Through them a fused kernel receives the gradients of their
+        later uses, and adds its own without another pass over memory.
+        """
+        return torch.cat([s, norm(u)], dim=1), s, u
 
     def update(
         self, s: Tensor, v: Tensor, u: Tensor, gates: Tensor, bias: Tensor | None

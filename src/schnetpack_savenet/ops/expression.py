@@ -31,6 +31,8 @@ class Expr:
 
     def __mul__(self, other: Expr | float) -> Expr:
         other = constant(other)
+        if self is ZERO or other is ZERO:
+            return ZERO
         return self if other is ONE else node("mul", self, other)
 
     def rsqrt(self) -> Expr:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from . import spline
 from .autograd import run
-from .cpu import Loop
+from .cpu import over_atoms, over_pairs
 from .definition import NEIGHBOR_VECTOR_SCALE, NORM_EPSILON
-from .expression import Expr, dot
+from .expression import ZERO, Expr, dot
 from .program import Operand, Output, Place, Program, trace
 
 type Values = Sequence[Expr]
@@ -23,29 +23,40 @@ _BIAS = Operand(Place.SHARED, 1)
 
 
 @cache
-def _interact(span: int, n_frame: int, with_vectors: bool) -> Program:
+def _interact(span: int, n_frame: int, with_vectors: bool, n_directions: int) -> Program:
+    """Operands at the ends of a pair hold atom i's components, then atom j's."""
+
     def formula(
-        s: Values, v: Values, x: Values, table: Values, basis: Values, frame: Values, mix: Values
+        s: Values, v: Values, x: Values, table: Values, basis: Values, mix: Values, *frames: Values
     ) -> list[Output]:
-        e_s, along_frame, along_neighbor = (x[k] * dot(basis, table[k::3]) for k in range(3))
-        along = [weight * along_frame for weight in mix]
-        e_v = [dot(frame[axis * n_frame : (axis + 1) * n_frame], along) for axis in range(3)]
-        if with_vectors:
-            e_v = [e_v[axis] + v[axis] * along_neighbor for axis in range(3)]
+        eta_s, eta_d, eta_r = (dot(basis, table[k::3]) for k in range(3))
+        eta_r = eta_r * NEIGHBOR_VECTOR_SCALE
+        e_s, e_v = [ZERO] * 2, [ZERO] * 6
+        for receiver, frame in enumerate(frames):
+            sender = slice(3, 6) if receiver == 0 else slice(0, 3)
+            phi_s, phi_d, phi_v = x[sender]
+            e_s[receiver] = phi_s * eta_s
+            along_frame = [weight * (phi_d * eta_d) for weight in mix]
+            for axis, neighbor in enumerate(v[sender]):
+                message = dot(frame[axis * n_frame : (axis + 1) * n_frame], along_frame)
+                if with_vectors:
+                    message = message + neighbor * (phi_v * eta_r)
+                e_v[3 * receiver + axis] = message
         return [
-            Output(Operand(Place.CENTER, 1), (e_s,), base=0),
-            Output(Operand(Place.CENTER, 3), tuple(e_v), base=1 if with_vectors else None),
+            Output(scalars, tuple(e_s), base=0),
+            Output(triples, tuple(e_v), base=1 if with_vectors else None),
         ]
 
+    scalars, triples = Operand(Place.ENDS, 1, span=2), Operand(Place.ENDS, 3, span=2)
     return trace(
         formula,
-        Operand(Place.CENTER, 1),
-        Operand(Place.NEIGHBOR, 3),
-        Operand(Place.NEIGHBOR, 3),
+        scalars,
+        triples,
+        triples,
         Operand(Place.TABLE, 3, span),
         Operand(Place.PAIR, span),
-        Operand(Place.PAIR, 3 * n_frame),
         Operand(Place.SHARED, n_frame),
+        *[Operand(Place.PAIR, 3 * n_frame)] * n_directions,
     )
 
 
@@ -65,7 +76,14 @@ def _activate() -> Program:
 
 @cache
 def _invariants() -> Program:
-    return trace(lambda s, u: [Output(_TWO_SCALARS, (s[0], _norm(u)))], _SCALAR, _VECTOR)
+    def formula(s: Values, u: Values) -> list[Output]:
+        return [
+            Output(_TWO_SCALARS, (s[0], _norm(u))),
+            Output(_SCALAR, (ZERO,), base=0),
+            Output(_VECTOR, (ZERO,) * 3, base=1),
+        ]
+
+    return trace(formula, _SCALAR, _VECTOR)
 
 
 @cache
@@ -96,43 +114,49 @@ class Operators:
         frame_weight: Tensor,
         radial_basis: nn.Module,
         cutoff: float,
+        mirrored: bool = False,
     ) -> None:
+        """`mirrored` says that the pairs are in the order of `pairs.mirrored`."""
+        self.frames = frame.chunk(2) if mirrored and len(frame) else (frame,)
+        own = slice(len(self.frames[0]))
+        idx_i, idx_j, distances, envelope = idx_i[own], idx_j[own], distances[own], envelope[own]
+
         # A filter is a weighted sum of consecutive table rows: in float32, a few rows of its
         # spline; otherwise the table is the filter's weight and the basis weighs all its rows.
         single = distances.dtype == torch.float32
         self.spline = spline.spline_of(radial_basis, cutoff) if single else None
         if self.spline is None:
-            row, basis = torch.zeros_like(idx_i), radial_basis(distances)
-            n_rows = basis.shape[1]
+            rows, self.basis = torch.zeros_like(idx_i), radial_basis(distances) * envelope[:, None]
+            n_rows = self.basis.shape[1]
         else:
-            row, basis = spline.locate(distances, cutoff, self.spline.n_intervals)
+            rows, self.basis = spline.locate(distances, envelope, cutoff, self.spline.n_intervals)
             n_rows = len(self.spline.coefficients)
-        self.basis = (basis * envelope[:, None]).contiguous()
-        self.frame, self.mix = frame.contiguous(), frame_weight.T.contiguous()
 
-        n_channels = len(frame_weight)
-        self.loop = Loop(n_atoms, n_channels, (idx_i, idx_j, row), n_rows, basis.shape[1])
-        self.filter_scale = frame.new_ones(3 * n_channels)
-        self.filter_scale[2 * n_channels :] = NEIGHBOR_VECTOR_SCALE
+        self.mix, table = frame_weight.T.contiguous(), (n_rows, self.basis.shape[1])
+        self.pairs = over_pairs(n_atoms, len(frame_weight), idx_i, idx_j, rows, table)
+        self.atoms = over_atoms(n_atoms, len(frame_weight))
 
     def interact(
         self, s: Tensor, v: Tensor | None, x: Tensor, filter_weight: Tensor
     ) -> tuple[Tensor, Tensor]:
-        table = filter_weight.T * self.filter_scale
+        table = filter_weight.T
         if self.spline is not None:
             table = self.spline.coefficients @ table
-        program = _interact(self.loop.span, len(self.mix), v is not None)
-        s, v = run(program, self.loop, s, v, x, table, self.basis, self.frame, self.mix)
-        return s.squeeze(1), v
+        program = _interact(self.basis.shape[1], len(self.mix), v is not None, len(self.frames))
+        shapes = s.shape, (s.shape[0], 3, s.shape[1])
+        s, v = run(program, self.pairs, shapes, s, v, x, table, self.basis, self.mix, *self.frames)
+        return s, v
 
     def activate(self, hidden: Tensor, bias: Tensor) -> Tensor:
-        return run(_activate(), self.loop, hidden, bias)[0].squeeze(1)
+        return run(_activate(), over_atoms(*hidden.shape), [hidden.shape], hidden, bias)[0]
 
-    def invariants(self, s: Tensor, u: Tensor) -> Tensor:
-        return run(_invariants(), self.loop, s, u)[0].flatten(1)
+    def invariants(self, s: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        shapes = (s.shape[0], 2 * s.shape[1]), s.shape, u.shape
+        invariants, s, u = run(_invariants(), self.atoms, shapes, s, u)
+        return invariants, s, u
 
     def update(
         self, s: Tensor, v: Tensor, u: Tensor, gates: Tensor, bias: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        s, v = run(_update(bias is not None), self.loop, s, v, u, gates, bias)
-        return s.squeeze(1), v
+        s, v = run(_update(bias is not None), self.atoms, (s.shape, v.shape), s, v, u, gates, bias)
+        return s, v

@@ -19,8 +19,7 @@ class Place(Enum):
     """Which part of a tensor an item sees."""
 
     ATOM = "the row of the atom itself, in (n_atoms, width, C)"
-    CENTER = "row i of the pair, in (n_atoms, width, C)"
-    NEIGHBOR = "row j of the pair, in (n_atoms, width, C)"
+    ENDS = "rows i and j of the pair (a span of 2), in (n_atoms, width, C)"
     PAIR = "the row of the pair, in (n_pairs, width); the same for every channel"
     TABLE = "`span` rows from the pair's first row on, in (n_rows, width, C)"
     SHARED = "all of (width, C)"
@@ -40,7 +39,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Output:
-    """One formula per component of `operand`, summed onto input number `base` or onto zeros."""
+    """One formula per value that an item sees, summed onto input number `base` or onto zeros."""
 
     operand: Operand
     terms: tuple[Expr, ...]

@@ -3,10 +3,17 @@
 import copy
 import math
 from dataclasses import dataclass
+from functools import cache
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from .autograd import run
+from .cpu import over_atoms
+from .expression import ZERO, Expr
+from .program import Operand, Output, Place, Program, trace
 
 SPAN = 6
 # Of values and slopes, relative to the basis: well under the 1e-5 that results must keep.
@@ -28,16 +35,28 @@ _POLYNOMIALS = [
 ]
 
 
-def locate(distances: Tensor, cutoff: float, n_intervals: int) -> tuple[Tensor, Tensor]:
-    """Each distance's first table row (n,) and the weights (n, SPAN) of the rows from there."""
-    # In float64, since rounding this product would shift every distance by a part in 1e7.
-    position = (distances.double() * (n_intervals / cutoff)).clamp(max=n_intervals)
-    row = position.detach().nan_to_num().long().clamp(0, n_intervals - 1)
-    t = (position - row).to(distances.dtype)
-    powers = [torch.ones_like(t), t]
-    while len(powers) < SPAN:
-        powers.append(powers[-1] * t)
-    return row, torch.stack(powers).T @ t.new_tensor(_POLYNOMIALS)
+@cache
+def _weights(density: float) -> Program:
+    def formula(distance: list[Expr], row: list[Expr], envelope: list[Expr]) -> list[Output]:
+        t, weights = distance[0] * density - row[0], [ZERO] * SPAN
+        for coefficients in reversed(_POLYNOMIALS):
+            weights = [t * weight + c for weight, c in zip(weights, coefficients, strict=True)]
+        return [Output(Operand(Place.ATOM, SPAN), tuple(envelope[0] * w for w in weights))]
+
+    return trace(formula, *[Operand(Place.ATOM, 1)] * 3)
+
+
+def locate(
+    distances: Tensor, envelope: Tensor, cutoff: float, n_intervals: int
+) -> tuple[Tensor, Tensor]:
+    """Each distance's first table row (n,), and the weights (n, SPAN) of the rows from there,
+    multiplied by `envelope`.
+    """
+    density = float(np.float32(n_intervals / cutoff))  # the same number in either precision
+    distances = distances.clamp(max=cutoff)
+    row = (distances.detach() * density).nan_to_num_().floor_().clamp_(0, n_intervals - 1)
+    loop, shape = over_atoms(len(row), 1), (len(row), SPAN)
+    return row.long(), run(_weights(density), loop, [shape], distances, row, envelope)[0]
 
 
 @dataclass(frozen=True)
@@ -82,7 +101,7 @@ def _fit(basis: nn.Module, cutoff: float) -> Spline | None:
 
 
 def _design(distances: Tensor, cutoff: float, n_intervals: int) -> Tensor:
-    row, weights = locate(distances, cutoff, n_intervals)
+    row, weights = locate(distances, torch.ones_like(distances), cutoff, n_intervals)
     matrix = weights.new_zeros(len(row), n_intervals + SPAN - 1)
     return matrix.scatter_(1, row[:, None] + torch.arange(SPAN, device="cpu"), weights)
 

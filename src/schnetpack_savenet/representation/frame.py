@@ -5,14 +5,12 @@ from schnetpack import properties
 from torch import Tensor
 
 
-def from_local_centroid(inputs: dict[str, Tensor], envelope: Tensor) -> Tensor:
+def from_local_centroid(n_atoms: int, idx_i: Tensor, r_ij: Tensor, envelope: Tensor) -> Tensor:
     """c_i - m (n_atoms, 3), where m averages atom i and its neighbours, weighted by `envelope`."""
-    r_ij, idx_i = inputs[properties.Rij], inputs[properties.idx_i]
-    n_atoms = len(inputs[properties.Z])
     # Summing along the last axis takes torch's fast path.
     weighted = torch.cat([r_ij.T * envelope, envelope[None]])
-    sums = weighted.new_zeros(4, n_atoms).scatter_add(1, idx_i.long().expand(4, -1), weighted)
-    return (-sums[:3] / (1 + sums[3])).T
+    sums = weighted.new_zeros(4, n_atoms).scatter_add(1, idx_i.expand(4, -1), weighted)
+    return (-sums[:3] / (1 + sums[3])).T.contiguous()
 
 
 def from_structure_centroid(inputs: dict[str, Tensor]) -> Tensor:

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from ..data.statistics import N_ELEMENTS
 from ..ops import definition, fused
+from ..ops.pairs import mirrored
 from .frame import edge_frame, from_local_centroid, from_structure_centroid
 
 log = logging.getLogger(__name__)
@@ -73,10 +74,13 @@ class Layer(nn.Module):
         self.gates = Perceptron(2 * n_channels, n_channels, 2 * n_channels)
         self.activation_bias = nn.Parameter(torch.zeros(n_channels)) if vector_activation else None
 
-    def forward(self, ops: Operators, s: Tensor, v: Tensor | None) -> tuple[Tensor, Tensor]:
-        s, v = ops.interact(s, v, self.message(ops, s), self.filter.weight)
-        u = self.mix(v)
-        gates = self.gates(ops, ops.invariants(s, u))
+    def forward(
+        self, ops: Operators, s: Tensor, v: Tensor | None, x: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """`x` is the message MLP of `s`, where the caller has it already."""
+        s, v = ops.interact(s, v, self.message(ops, s) if x is None else x, self.filter.weight)
+        invariants, s, u = ops.invariants(s, self.mix(v))
+        gates = self.gates(ops, invariants)
         if self.training and self.dropout:
             # A gate multiplies all three components, so whole vectors are dropped.
             change, gate = gates.chunk(2, dim=1)
@@ -156,31 +160,39 @@ class SaVeNet(nn.Module):
         )
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        ops = self._operators(inputs)
-        s = self.embedding(inputs[properties.Z])
+        ops, numbers = self._operators(inputs), inputs[properties.Z]
+        s, x = self.embedding(numbers), None
         for embedding in self.electronic_embeddings:
             s = s + embedding(s, inputs)
-        v = self.direction_noise(inputs[properties.Z])
+        if numbers.is_cpu and len(numbers) > N_ELEMENTS and not self.electronic_embeddings:
+            # So far atoms differ only by element, so the first MLP runs once per element.
+            elements, kinds = numbers.unique(return_inverse=True)
+            x = self.layers[0].message(ops, self.embedding(elements)).index_select(0, kinds)
+        v = self.direction_noise(numbers)
         for layer in self.layers:
-            s, v = layer(ops, s, v)
+            (s, v), x = layer(ops, s, v, x), None
         inputs["scalar_representation"] = s
         inputs["vector_representation"] = v
         return inputs
 
     def _operators(self, inputs: dict[str, Tensor]) -> Operators:
-        r_ij = inputs[properties.Rij]
+        n_atoms, r_ij = len(inputs[properties.Z]), inputs[properties.Rij]
         idx_i, idx_j = inputs[properties.idx_i].long(), inputs[properties.idx_j].long()
+        fuses = self._fuses(r_ij)
+        reordered = mirrored(idx_i, idx_j, r_ij) if fuses else None
+        idx_i, idx_j, r_ij = reordered or (idx_i, idx_j, r_ij)
+
         distances = torch.linalg.vector_norm(r_ij, dim=1)
         envelope = self.cutoff_fn(distances)
         if self.frame == "local":
-            levers = from_local_centroid(inputs, envelope)
+            levers = from_local_centroid(n_atoms, idx_i, r_ij, envelope)
         else:
             levers = from_structure_centroid(inputs)
         frame = edge_frame(r_ij, distances, levers.index_select(0, idx_i), self.chiral)
 
-        pairs = (len(levers), idx_i, idx_j, distances, envelope, frame, self.frame_map.weight)
-        if self._fuses(r_ij):
-            return fused.Operators(*pairs, self.radial_basis, self.cutoff)
+        pairs = (n_atoms, idx_i, idx_j, distances, envelope, frame, self.frame_map.weight)
+        if fuses:
+            return fused.Operators(*pairs, self.radial_basis, self.cutoff, reordered is not None)
         return definition.Operators(*pairs, self.radial_basis)
 
     def _fuses(self, r_ij: Tensor) -> bool:

@@ -10,7 +10,7 @@
 output. Where items of different tasks would add to the same place, each has a copy of its own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ from llvmlite import ir
 
 from ..expression import ZERO, Expr
 from ..program import Operand, Output, Place, Program
+from .sweeps import sweeps
 from .vectors import I64, Vectors
 
 HEADER = ("next_task", "n_tasks", "bounds", "items", "n_rows")
@@ -29,7 +30,10 @@ def generate(program: Program, bits: int, lanes: int, n_channels: int) -> str:
     """The LLVM source of a module with one function, `kernel`."""
     module = ir.Module()
     signature = ir.FunctionType(ir.VoidType(), [I64.as_pointer()])
-    _Kernel(ir.Function(module, signature, "kernel"), program, bits, lanes, n_channels).emit()
+    function = ir.Function(module, signature, "kernel")
+    function.attributes.add("nounwind")
+    function.attributes.alignstack = 64  # or spilled vectors may straddle cache lines
+    _Kernel(function, program, bits, lanes, n_channels).emit()
     return str(module)
 
 
@@ -41,15 +45,18 @@ class _Kernel:
         self.arguments = function.args[0]
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.vectors = Vectors(self.builder, bits, lanes)
+        # Of the item and the channel being emitted:
         self.values: dict[Expr, Any] = {}
+        self.sources: list[list[tuple[Any, int]]] = []
+        self.channel: Any = None
 
     def emit(self) -> None:
-        builder, program = self.builder, self.program
+        builder, program, n_inputs = self.builder, self.program, len(self.program.inputs)
         n_tasks, bounds, items, n_rows = (self._at(self.arguments, n) for n in range(1, 5))
         bounds, items = (builder.inttoptr(word, I64.as_pointer()) for word in (bounds, items))
         tensors = [
             builder.inttoptr(self._at(self.arguments, n), self.vectors.scalar.as_pointer())
-            for n in range(len(HEADER), len(HEADER) + len(program.inputs) + len(program.outputs))
+            for n in range(len(HEADER), len(HEADER) + n_inputs + len(program.outputs))
         ]
         # Sums over channels, for the outputs that have no channel axis.
         sums = {
@@ -61,44 +68,57 @@ class _Kernel:
 
         with self._tasks(n_tasks) as task:
             first, last = self._at(bounds, task), self._at(bounds, builder.add(task, I64(1)))
-            with self._range(first, last) as item:
-                rows = self._rows(items, item)
-                sources = [
-                    self._row(tensor, operand, rows[operand.place])
-                    for tensor, operand in zip(tensors, program.inputs, strict=False)
-                ]
-                rows[Place.SHARED] = builder.add(task, builder.udiv(item, I64(ITEMS_PER_COPY)))
-                if Place.TABLE in rows:
-                    rows[Place.TABLE] = builder.add(rows[Place.TABLE], builder.mul(task, n_rows))
-                targets = [
-                    self._row(tensor, output.operand, rows[output.operand.place])
-                    for tensor, output in zip(tensors[len(sources) :], program.outputs, strict=True)
-                ]
-                self._item(sources, targets, sums)
+            for sweep in sweeps(program):
+                with self._range(first, last) as item:
+                    rows = self._rows(items, item)
+                    self.values = {}
+                    self.sources = self._starts(tensors[:n_inputs], program.inputs, rows)
+                    copy = builder.add(task, builder.udiv(item, I64(ITEMS_PER_COPY)))
+                    rows[Place.SHARED] = [copy]
+                    rows[Place.TABLE] = [
+                        builder.add(row, builder.mul(task, n_rows))
+                        for row in rows.get(Place.TABLE, [])
+                    ]
+                    operands = [output.operand for output in program.outputs]
+                    self._item(sweep, self._starts(tensors[n_inputs:], operands, rows), sums)
 
-    def _rows(self, items: Any, item: Any) -> dict[Place, Any]:
+    def _rows(self, items: Any, item: Any) -> dict[Place, list[Any]]:
         if self.program.over_atoms:
-            return {Place.ATOM: item, Place.SHARED: I64(0)}
+            return {Place.ATOM: [item], Place.SHARED: [I64(0)]}
         record = self.builder.gep(items, [self.builder.mul(item, I64(4))])
-        places = (Place.PAIR, Place.CENTER, Place.NEIGHBOR, Place.TABLE)
-        return {Place.SHARED: I64(0)} | {p: self._at(record, n) for n, p in enumerate(places)}
+        pair, i, j, row = (self._at(record, n) for n in range(4))
+        return {Place.PAIR: [pair], Place.ENDS: [i, j], Place.TABLE: [row], Place.SHARED: [I64(0)]}
 
-    def _item(self, sources: list[Any], targets: list[Any], sums: dict[Any, Any]) -> None:
+    def _starts(
+        self, tensors: list[Any], operands: Sequence[Operand], rows: dict[Place, list[Any]]
+    ) -> list[list[tuple[Any, int]]]:
+        """For each tensor, where each of an item's values begins: a row and an offset in it."""
+        starts = []
+        for tensor, operand in zip(tensors, operands, strict=True):
+            step = 1 if operand.place is Place.PAIR else self.n_channels
+            own = [self.builder.mul(row, I64(operand.width * step)) for row in rows[operand.place]]
+            offsets = range(0, operand.size // len(own) * step, step)
+            starts.append([(self.builder.gep(tensor, [row]), n) for row in own for n in offsets])
+        return starts
+
+    def _item(self, sweep: Program, targets: list[Any], sums: dict[Any, Any]) -> None:
         builder, vectors = self.builder, self.vectors
+        sums = {(n, c): s for (n, c), s in sums.items() if sweep.outputs[n].terms[c] is not ZERO}
         for slot in sums.values():
             builder.store(vectors.constant(0), slot)
-        with self._range(I64(0), I64(self.n_channels), vectors.lanes) as channel:
-            self.sources, self.channel = sources, channel
-            for number, output in enumerate(self.program.outputs):
+        with self._range(I64(0), I64(self.n_channels), vectors.lanes) as self.channel:
+            for number, output in enumerate(sweep.outputs):
                 for component, term in enumerate(output.terms):
-                    if output.operand.place is Place.PAIR:
+                    if (number, component) in sums:
                         address = sums[number, component]
                     else:
-                        address = self._lane(targets[number], component)
+                        address = self._lane(*targets[number][component])
                     self._write(output, component, term, address)
         for (number, component), slot in sums.items():
-            address = builder.gep(targets[number], [I64(component)])
-            builder.store(vectors.total(builder.load(slot)), address)
+            row, offset = targets[number][component]
+            address = builder.gep(row, [I64(offset)])
+            total = vectors.add(builder.load(address), vectors.total(builder.load(slot)))
+            builder.store(total, address)
 
     def _write(self, output: Output, component: int, term: Expr, address: Any) -> None:
         vectors = self.vectors
@@ -121,17 +141,13 @@ class _Kernel:
         return self.values[expr]
 
     def _load(self, number: int, component: int) -> Any:
+        start = self.sources[number][component]
         if self.program.inputs[number].place is Place.PAIR:
-            return self.vectors.broadcast(self._at(self.sources[number], component))
-        return self.vectors.load(self._lane(self.sources[number], component))
+            return self.vectors.broadcast(self._at(*start))
+        return self.vectors.load(self._lane(*start))
 
-    def _row(self, tensor: Any, operand: Operand, row: Any) -> Any:
-        stride = operand.width * (1 if operand.place is Place.PAIR else self.n_channels)
-        return self.builder.gep(tensor, [self.builder.mul(row, I64(stride))])
-
-    def _lane(self, row: Any, component: int) -> Any:
-        start = self.builder.gep(row, [self.channel])
-        return self.builder.gep(start, [I64(component * self.n_channels)])
+    def _lane(self, row: Any, offset: int) -> Any:
+        return self.builder.gep(self.builder.gep(row, [self.channel]), [I64(offset)])
 
     def _at(self, array: Any, index: Any) -> Any:
         index = I64(index) if isinstance(index, int) else index

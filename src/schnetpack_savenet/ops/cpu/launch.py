@@ -1,114 +1,82 @@
 """Running a program on CPU tensors."""
 
-import math
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import Tensor
 
-from ..program import Operand, Output, Place, Program
+from ..program import Operand, Place, Program
 from . import threads
 from .codegen import ITEMS_PER_COPY
 from .compiler import compile_kernel
-from .loop import Loop, Schedule
+from .loop import Loop
 
 _BITS = {torch.float32: 32, torch.float64: 64}
 
 
-@dataclass(frozen=True)
-class _Pass:
-    """Some of a program's outputs, which threads can write without meeting."""
-
-    owner: Place
-    numbers: tuple[int, ...]
-    program: Program
-
-
 @cache
-def _passes(program: Program) -> list[_Pass]:
-    """Sums onto atom i and onto atom j need different divisions of the pairs among threads."""
-    outputs = {n: output for n, output in enumerate(program.outputs) if not output.is_trivial}
-    scatters = any(output.operand.place is Place.NEIGHBOR for output in outputs.values())
-    groups: dict[Place, list[int]] = {}
-    for number, output in outputs.items():
-        if program.over_atoms:
-            owner = Place.ATOM
-        elif scatters and output.operand.place is not Place.CENTER:
-            owner = Place.NEIGHBOR
-        else:
-            owner = Place.CENTER
-        groups.setdefault(owner, []).append(number)
-    return [
-        _Pass(owner, tuple(numbers), Program(program.inputs, tuple(outputs[n] for n in numbers)))
-        for owner, numbers in groups.items()
+def _computed(program: Program) -> Program:
+    """`program` without the outputs that are just an input passed on."""
+    return Program(program.inputs, tuple(out for out in program.outputs if not out.is_trivial))
+
+
+def run(
+    program: Program, loop: Loop, shapes: Sequence[Sequence[int]], inputs: Sequence[Tensor | None]
+) -> tuple[Tensor, ...]:
+    """The outputs, in `shapes`. A shape only has to hold what the output's `Place` describes."""
+    tensors = [None if tensor is None else tensor.contiguous() for tensor in inputs]
+    like = next(tensor for tensor in tensors if tensor is not None)
+    words = [
+        0 if tensor is None else _address(tensor, operand, loop, like.dtype)
+        for tensor, operand in zip(tensors, program.inputs, strict=True)
     ]
 
-
-def run(program: Program, loop: Loop, inputs: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
-    """The outputs, each in the shape that its `Place` describes."""
-    tensors = {n: tensor.contiguous() for n, tensor in enumerate(inputs) if tensor is not None}
-    dtype = _check(program, loop, tensors)
-    addresses = [tensors[n].data_ptr() if n in tensors else 0 for n in range(len(inputs))]
-
-    results = {}
-    for each in _passes(program):
-        schedule = loop.schedule(each.owner)
-        n_tasks = len(schedule.bounds) - 1
-        buffers = [_allocate(out, loop, schedule, tensors, dtype) for out in each.program.outputs]
-        header = [0, n_tasks, *schedule.addresses, loop.n_rows]
-        arguments = array("q", [*header, *addresses, *(buffer.data_ptr() for buffer in buffers)])
-        kernel = compile_kernel(each.program, _BITS[dtype], loop.n_channels)
-        threads.call(kernel, arguments.buffer_info()[0], n_tasks)
-        results.update(zip(each.numbers, buffers, strict=True))
-
-    outputs = []
-    for number, output in enumerate(program.outputs):
-        if output.is_trivial:
-            assert output.base is not None
-            outputs.append(tensors[output.base].view(_shape(output.operand, loop)))
-        elif output.operand.place in (Place.TABLE, Place.SHARED):
-            outputs.append(results[number].sum(0))
+    results, with_copies = [], []
+    for output, shape in zip(program.outputs, shapes, strict=True):
+        place, copies = output.operand.place, 1
+        base = None if output.base is None else tensors[output.base]
+        if base is not None and output.is_trivial:
+            results.append(base if base.shape == shape else base.view(shape))
+            continue
+        if place is Place.ATOM:
+            result = like.new_empty(shape)
+        elif base is not None:
+            result = (base if base.shape == shape else base.view(shape)).clone()
+        elif place is Place.TABLE or place is Place.SHARED:
+            copies = loop.n_tasks + (loop.n_items // ITEMS_PER_COPY if place is Place.SHARED else 0)
+            result = like.new_zeros((copies, *shape))
+            with_copies.append(len(results))
         else:
-            outputs.append(results[number])
-    return tuple(outputs)
+            result = like.new_zeros(shape)
+        words.append(_address(result, output.operand, loop, like.dtype, copies))
+        results.append(result)
+
+    if len(words) > len(inputs):
+        kernel = compile_kernel(_computed(program), _BITS[like.dtype], loop.n_channels)
+        for bounds, pairs in loop.addresses:
+            arguments = array("q", [0, loop.n_tasks, bounds, pairs, loop.n_rows, *words])
+            threads.call(kernel, arguments.buffer_info()[0], loop.n_tasks)
+    for number in with_copies:
+        results[number] = results[number].sum(0)
+    return tuple(results)
 
 
-def _shape(operand: Operand, loop: Loop) -> tuple[int, ...]:
+def _address(
+    tensor: Tensor, operand: Operand, loop: Loop, dtype: torch.dtype, copies: int = 1
+) -> int:
+    """Kernels work on bare addresses, so nothing may be other than they expect."""
     place = operand.place
     if place is Place.PAIR:
-        return loop.n_pairs, operand.width
-    if place is Place.SHARED:
-        return operand.width, loop.n_channels
-    return loop.n_rows if place is Place.TABLE else loop.n_atoms, operand.width, loop.n_channels
-
-
-def _check(program: Program, loop: Loop, tensors: dict[int, Tensor]) -> torch.dtype:
-    """Kernels work on bare addresses, so nothing may be other than they expect."""
-    dtype = next(iter(tensors.values())).dtype
-    for number, tensor in tensors.items():
-        shape = _shape(program.inputs[number], loop)
-        if tensor.numel() != math.prod(shape) or tensor.dtype != dtype or not tensor.is_cpu:
-            raise ValueError(
-                f"input {number} of a fused operator is {tuple(tensor.shape)}, {tensor.dtype}, "
-                f"on {tensor.device}; expected {shape}, {dtype}, on the CPU"
-            )
-    return dtype
-
-
-def _allocate(
-    output: Output, loop: Loop, schedule: Schedule, inputs: dict[int, Tensor], dtype: torch.dtype
-) -> Tensor:
-    shape, place = _shape(output.operand, loop), output.operand.place
-    n_tasks = len(schedule.bounds) - 1
-    if place in (Place.ATOM, Place.PAIR):
-        return torch.empty(shape, dtype=dtype, device="cpu")
-    if output.base is not None:
-        return inputs[output.base].view(shape).clone()
-    if place is Place.TABLE:
-        shape = (n_tasks, *shape)
-    elif place is Place.SHARED:
-        shape = (n_tasks + int(schedule.bounds[-1]) // ITEMS_PER_COPY, *shape)
-    return torch.zeros(shape, dtype=dtype, device="cpu")
+        rows, channels = loop.n_items, 1
+    else:
+        rows = 1 if place is Place.SHARED else loop.n_rows if place is Place.TABLE else loop.n_atoms
+        channels = loop.n_channels
+    size = copies * rows * operand.width * channels
+    if tensor.numel() != size or tensor.dtype is not dtype or not tensor.is_cpu:
+        raise ValueError(
+            f"a fused operator got {tuple(tensor.shape)} of {tensor.dtype} on {tensor.device}, "
+            f"expected {rows} x {operand.width} x {channels} of {dtype} on the CPU"
+        )
+    return tensor.data_ptr()

@@ -1,88 +1,94 @@
 """The items that a kernel visits, their order, and their division among threads."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..program import Place
-
-# Waking a thread costs about as much as this many items.
-_ITEMS_PER_TASK = 64
-# Pairs are visited tile by tile of atoms, and by table row within a tile, so that the rows in use
-# stay in the first-level cache and the tile's features in the second.
-_ATOMS_PER_TILE = 32
+# Waking a thread costs about as much as this many items times channels.
+_WORK_PER_TASK = 8192
+_TILE = 32
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """Task t handles items `bounds[t]` up to `bounds[t + 1]`.
-
-    For pairs, `items` has a row (pair, i, j, first table row) for each.
+@dataclass
+class Loop:
+    """Work in rounds. In a round, task t handles the items from `bounds[t]` to `bounds[t + 1]`,
+    and no two tasks touch the same atom.
     """
 
-    bounds: NDArray[np.int64]
-    items: NDArray[np.int64]
+    n_items: int
+    n_atoms: int
+    n_channels: int
+    rounds: list[NDArray[np.int64]]  # the bounds of each
+    pairs: NDArray[np.int64]  # (n_items, 4): the pair's number, i, j, and its first table row
+    n_rows: int = 0
+    n_tasks: int = field(init=False)
+    addresses: list[tuple[int, int]] = field(init=False)
 
-    @cached_property
-    def addresses(self) -> tuple[int, int]:
-        return self.bounds.ctypes.data, self.items.ctypes.data
-
-
-class Loop:
-    """The atoms and pairs of one batch. Kernels trust these indices, so they are checked here."""
-
-    def __init__(
-        self,
-        n_atoms: int,
-        n_channels: int,
-        pairs: tuple[Tensor, Tensor, Tensor] | None = None,
-        n_rows: int = 0,
-        span: int = 0,
-    ) -> None:
-        """`pairs` holds i, j and the first of the `span` table rows that each pair reads."""
-        self.n_atoms, self.n_channels, self.n_rows, self.span = n_atoms, n_channels, n_rows, span
-        self._columns = [column.numpy().astype(np.int64, copy=False) for column in pairs or ()]
-        self.n_pairs = len(self._columns[0]) if pairs else 0
-        limits = {"idx_i": n_atoms, "idx_j": n_atoms, "the table row": n_rows - span + 1}
-        for column, (name, limit) in zip(self._columns, limits.items(), strict=False):
-            if column.shape != (self.n_pairs,):
-                raise ValueError(f"{name} has shape {column.shape}, expected ({self.n_pairs},)")
-            if self.n_pairs and not 0 <= column.min() <= column.max() < limit:
-                raise IndexError(
-                    f"{name} runs from {column.min()} to {column.max()}, outside 0 to {limit - 1}"
-                )
-        self._schedules: dict[Place, Schedule] = {}
-
-    def schedule(self, owner: Place) -> Schedule:
-        """An order in which no two tasks touch the same row at `owner`."""
-        if owner not in self._schedules:
-            self._schedules[owner] = self._by_atom() if owner is Place.ATOM else self._by_pair(owner)
-        return self._schedules[owner]
-
-    def _by_atom(self) -> Schedule:
-        return Schedule(_even_bounds(self.n_atoms), np.empty((0, 4), np.int64))
-
-    def _by_pair(self, owner: Place) -> Schedule:
-        i, j, row = self._columns
-        atom = i if owner is Place.CENTER else j
-        pairs_before = np.concatenate([[0], np.bincount(atom, minlength=self.n_atoms).cumsum()])
-        first_atoms = np.searchsorted(pairs_before, _even_bounds(self.n_pairs))
-
-        starts_tile = np.arange(self.n_atoms + 1) % _ATOMS_PER_TILE == 0
-        starts_tile[first_atoms] = True
-        tile = starts_tile.cumsum()
-        key = tile[atom] * self.n_rows + row
-        # NumPy's stable sort is a radix sort for keys of up to 16 bits.
-        key = key.astype(np.min_scalar_type((tile[-1] + 1) * self.n_rows))
-        order = np.argsort(key, kind="stable")
-        items = np.stack([order, i[order], j[order], row[order]], axis=1)
-        return Schedule(pairs_before[first_atoms].astype(np.int64), items)
+    def __post_init__(self) -> None:
+        self.n_tasks = len(self.rounds[0]) - 1
+        self.addresses = [(bounds.ctypes.data, self.pairs.ctypes.data) for bounds in self.rounds]
 
 
-def _even_bounds(n_items: int) -> NDArray[np.int64]:
-    n_tasks = max(1, min(torch.get_num_threads(), n_items // _ITEMS_PER_TASK))
-    return np.arange(n_tasks + 1, dtype=np.int64) * n_items // n_tasks
+def over_atoms(n_atoms: int, n_channels: int) -> Loop:
+    return _over_atoms(n_atoms, n_channels, _n_tasks(n_atoms, n_channels))
+
+
+@lru_cache(maxsize=16)
+def _over_atoms(n_atoms: int, n_channels: int, n_tasks: int) -> Loop:
+    bounds = np.arange(n_tasks + 1, dtype=np.int64) * n_atoms // n_tasks
+    return Loop(n_atoms, n_atoms, n_channels, [bounds], np.empty((0, 4), np.int64))
+
+
+def over_pairs(
+    n_atoms: int, n_channels: int, idx_i: Tensor, idx_j: Tensor, rows: Tensor, table: tuple[int, int]
+) -> Loop:
+    """`table` gives the number of table rows, and how many a pair reads from its entry in `rows`."""
+    i, j, row = (each.numpy().astype(np.int64, copy=False) for each in (idx_i, idx_j, rows))
+    _check("idx_i", i, len(row), n_atoms)
+    _check("idx_j", j, len(row), n_atoms)
+    _check("the table row", row, len(row), table[0] - table[1] + 1)
+
+    # Atoms are cut into blocks with equally many pairs, two blocks for each task.
+    n_tasks = 1 << (_n_tasks(len(i), n_channels) - 1).bit_length()
+    load = np.bincount(i, minlength=n_atoms) + np.bincount(j, minlength=n_atoms)
+    block = (load.cumsum() - load) * (2 * n_tasks) // (2 * len(i) + 1)
+    slots = _tournament(n_tasks)[block[i], block[j]]
+    # Within a tile of atoms, pairs go by table row, so that the rows in use stay in the cache.
+    order = np.argsort((slots * (n_atoms // _TILE + 1) + i // _TILE) * table[0] + row)
+    edges = np.searchsorted(slots[order], np.arange((2 * n_tasks - 1) * n_tasks + 1))
+    rounds = [edges[start : start + n_tasks + 1] for start in range(0, len(edges) - 1, n_tasks)]
+    rounds = [bounds.astype(np.int64) for bounds in rounds if bounds[-1] > bounds[0]] or [edges[:2]]
+    pairs = np.stack([order, i[order], j[order], row[order]], axis=1)
+    return Loop(len(i), n_atoms, n_channels, rounds, pairs, table[0])
+
+
+@cache
+def _tournament(n_tasks: int) -> NDArray[np.int64]:
+    """For blocks a and b, round * n_tasks + task. They meet in round a XOR b, where neither meets
+    another. Pairs within a block join the first round, which for molecules has nearly all the work.
+    """
+    slots = np.empty((2 * n_tasks, 2 * n_tasks), np.int64)
+    for difference in range(1, 2 * n_tasks):
+        firsts = [a for a in range(2 * n_tasks) if a < a ^ difference]
+        for task, a in enumerate(firsts):
+            slots[a, a ^ difference] = slots[a ^ difference, a] = (difference - 1) * n_tasks + task
+    np.fill_diagonal(slots, np.arange(2 * n_tasks) // 2)
+    return slots
+
+
+def _n_tasks(n_items: int, n_channels: int) -> int:
+    return max(1, min(torch.get_num_threads(), 64, n_items * n_channels // _WORK_PER_TASK))
+
+
+def _check(name: str, indices: NDArray[np.int64], length: int, limit: int) -> None:
+    """Kernels trust their indices."""
+    if indices.shape != (length,):
+        raise ValueError(f"{name} has shape {indices.shape}, expected ({length},)")
+    if length and not 0 <= indices.min() <= indices.max() < limit:
+        raise IndexError(
+            f"{name} runs from {indices.min()} to {indices.max()}, outside 0 to {limit - 1}"
+        )
