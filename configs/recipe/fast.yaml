@@ -8,7 +8,8 @@ data:
   batch_size: 32
 
 trainer:
-  max_epochs: 30
+  default_length:
+    max_epochs: 30
   gradient_clip_val: 5.0
 
 task:

@@ -9,7 +9,8 @@ data:
   batch_size: 64
 
 trainer:
-  max_epochs: 1000
+  default_length:
+    max_epochs: 1000
   gradient_clip_val: 5.0
 
 task:

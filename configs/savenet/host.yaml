@@ -6,9 +6,14 @@ trainer:
   _target_: schnetpack_savenet.Trainer
   launch_dir: ${run.work_dir}
   cache_dir: ${run.data_dir}/cache
-  # For experiments that state no length. Direction noise lasts a quarter of it, and a quarter of
+  # Any of these three sets the length of a run, and the schedules follow it.
+  max_epochs: null
+  max_steps: null
+  max_time: null  # DD:HH:MM:SS
+  # Used when none of them is set. Direction noise lasts a quarter of the run, and a quarter of
   # SchNetPack's 100,000 epochs would never end.
-  max_epochs: 1000
+  default_length:
+    max_epochs: 1000
 
 task:
   _target_: schnetpack_savenet.Task

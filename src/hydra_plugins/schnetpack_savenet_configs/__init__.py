@@ -26,7 +26,10 @@ class SaVeNetSearchPath(SearchPathPlugin):
 
 
 def _is_schnetpack(path: str) -> bool:
-    return path.startswith("pkg://schnetpack.") or Path(path).parts[-2:] == ("schnetpack", "configs")
+    return path.startswith("pkg://schnetpack.") or Path(path).parts[-2:] == (
+        "schnetpack",
+        "configs",
+    )
 
 
 def _configs() -> Path:

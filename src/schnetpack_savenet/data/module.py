@@ -103,7 +103,11 @@ class CachedDataModule(LightningDataModule):
 
     def teardown(self, stage: str) -> None:
         source = self.source
-        for transform in (*source.train_transforms, *source.val_transforms, *source.test_transforms):
+        for transform in (
+            *source.train_transforms,
+            *source.val_transforms,
+            *source.test_transforms,
+        ):
             transform.teardown()
 
     def state_dict(self) -> dict[str, Any]:
@@ -172,7 +176,9 @@ class CachedDataModule(LightningDataModule):
 
     def _report_non_finite(self, name: str, indices: list[int]) -> None:
         row = next(i for i in indices if not self.database[i][name].isfinite().all())
-        raise ValueError(f"{name!r} is not finite in row {self.database.ids[row]} of {self.datapath}")
+        raise ValueError(
+            f"{name!r} is not finite in row {self.database.ids[row]} of {self.datapath}"
+        )
 
     # SchNetPack's offset transforms call the two methods below.
 

@@ -4,6 +4,7 @@ Data: Ramakrishnan, Dral, Rupp and von Lilienfeld, Scientific Data 1, 140022 (20
 """
 
 import csv
+import logging
 from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
@@ -15,6 +16,9 @@ from schnetpack.datasets import QM9
 from tqdm import tqdm
 
 from ..files import by_rename, sole_writer
+from .database import Database
+
+log = logging.getLogger(__name__)
 
 N_MOLECULES = 130_831  # without the 3,054 that failed the data set's consistency check
 
@@ -78,12 +82,21 @@ def write_database(path: Path, entries: Iterator[tuple[Atoms, dict[str, np.ndarr
         return int(transaction.count())
 
 
+def _count(path: Path) -> int:
+    return len(Database(path)) if path.exists() and path.stat().st_size else 0
+
+
 def build(path: Path) -> None:
-    """Make the database at `path`, unless there is one."""
-    if path.exists():
+    """Make the database at `path`, unless there is one.
+
+    An empty one is replaced: SchNetPack leaves that behind when its download fails.
+    """
+    if count := _count(path):
+        if count != N_MOLECULES:
+            log.warning("%s has %d molecules, not QM9's %d.", path, count, N_MOLECULES)
         return
     with sole_writer(path):
-        if path.exists():
+        if _count(path):
             return
         with by_rename(path) as draft:
             progress = tqdm(molecules(), "Building QM9", N_MOLECULES, unit=" molecules")

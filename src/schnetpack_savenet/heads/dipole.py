@@ -94,5 +94,7 @@ class DipoleHead(Transform):
             moments = moments + self.dipoles(s, inputs["vector_representation"])
         dipole = self.scale * sum_per_structure(inputs, moments)
         inputs[properties.partial_charges] = charges
-        inputs[self.output_key] = torch.linalg.vector_norm(dipole, dim=1) if self.magnitude else dipole
+        inputs[self.output_key] = (
+            torch.linalg.vector_norm(dipole, dim=1) if self.magnitude else dipole
+        )
         return inputs

@@ -94,17 +94,14 @@ def join(structures: Sequence[dict[str, np.ndarray]]) -> dict[str, Tensor]:
     return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
 
-def narrow(
-    batch: dict[str, Tensor], dtype: torch.dtype, keep: Collection[str] = (), exact: bool = True
-) -> dict[str, Tensor]:
-    """Cast a float64 batch to `dtype`, except for the keys in `keep`.
+def narrow(batch: dict[str, Tensor], dtype: torch.dtype, exact: bool = True) -> dict[str, Tensor]:
+    """Cast a float64 batch to `dtype`.
 
     With `exact`, the pair offsets take up the rounding of the positions, so that a model's
     R[j] - R[i] + offsets is as accurate in a large system as in a small one.
     """
     narrowed = {
-        key: value.to(dtype) if value.is_floating_point() and key not in keep else value
-        for key, value in batch.items()
+        key: value.to(dtype) if value.is_floating_point() else value for key, value in batch.items()
     }
     if exact and batch[properties.R].dtype != dtype and properties.idx_i in batch:
         i, j = batch[properties.idx_i], batch[properties.idx_j]

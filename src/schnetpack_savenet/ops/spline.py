@@ -17,7 +17,7 @@ from .program import Operand, Output, Place, Program, trace
 
 SPAN = 6
 # Of values and slopes, relative to the basis: well under the 1e-5 that results must keep.
-_TOLERANCE = 3e-6
+_TOLERANCE = 1.5e-6
 _INTERVAL_COUNTS = (64, 96, 128, 160, 192, 256, 384, 512)
 
 # _POLYNOMIALS[p, k] is the coefficient of t^p in the k-th of the uniform B-splines that are

@@ -21,8 +21,6 @@ log = logging.getLogger(__name__)
 type Operators = definition.Operators | fused.Operators
 
 
-
-
 class DirectionNoise(nn.Module):
     """Eq. 2: a learned direction per element and channel, from which the vectors start.
 

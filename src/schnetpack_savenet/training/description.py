@@ -22,8 +22,12 @@ def describe(
     database = data.database
     elements = _values(data.train_dataset, properties.Z)
     if elements[-1] >= N_ELEMENTS:
-        raise ValueError(f"{data.datapath} has element {elements[-1]}; the limit is {N_ELEMENTS - 1}")
-    held_out = {z for part in (data.val_dataset, data.test_dataset) for z in _values(part, properties.Z)}
+        raise ValueError(
+            f"{data.datapath} has element {elements[-1]}; the limit is {N_ELEMENTS - 1}"
+        )
+    held_out = {
+        z for part in (data.val_dataset, data.test_dataset) for z in _values(part, properties.Z)
+    }
     if unseen := sorted(held_out - set(elements)):
         log.warning(
             "%s occurs in the validation or test set, but not in the training set. Those "

@@ -44,7 +44,9 @@ class Muon(torch.optim.Optimizer):
         for name, parameter in params:
             hidden = name.endswith("weight") and "embedding" not in name and parameter.ndim == 2
             hidden = hidden and min(parameter.shape) >= _MIN_SIDE
-            by_shape.setdefault(tuple(sorted(parameter.shape)) if hidden else (), []).append(parameter)
+            by_shape.setdefault(tuple(sorted(parameter.shape)) if hidden else (), []).append(
+                parameter
+            )
         groups = [{"params": group, "muon": bool(shape)} for shape, group in by_shape.items()]
         defaults = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "steps": steps}
         super().__init__(groups, defaults)
@@ -61,7 +63,9 @@ class Muon(torch.optim.Optimizer):
         for parameter in parameters:
             if name not in self.state[parameter]:
                 count = torch.zeros((), dtype=torch.float32, device=parameter.device)
-                self.state[parameter][name] = count if name == "step" else torch.zeros_like(parameter)
+                self.state[parameter][name] = (
+                    count if name == "step" else torch.zeros_like(parameter)
+                )
         return [self.state[parameter][name] for parameter in parameters]
 
     def _muon(self, group: dict[str, Any], parameters: list[Any]) -> None:

@@ -76,16 +76,12 @@ class Task(AtomisticTask):
 
     # Steps
 
-    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        labels = [*self._targets.values(), *map(label_key, self._targets.values())]
-        dtype = next(self.model.parameters()).dtype
-        return narrow(batch, dtype, keep=labels, exact=not self.training)
-
     def _compare(self, model: Any, batch: Batch, subset: str) -> tuple[Batch, Batch]:
         """Predictions and labels. Those for testing are postprocessed, as a user gets them."""
         labels = {name: batch[name] for name in self._targets.values()}
         if subset == "test":
             labels = {name: batch.get(label_key(name), label) for name, label in labels.items()}
+        batch = narrow(batch, next(model.parameters()).dtype, exact=subset != "train")
         model.do_postprocessing = subset == "test"
         with torch.set_grad_enabled(subset == "train" or self.grad_enabled):
             predicted = model(batch)
@@ -148,7 +144,7 @@ class Task(AtomisticTask):
         # Then dropout and random transforms do not depend on where the run was resumed.
         entropy = [self._data.seed, self.current_epoch, self.global_rank]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        for set_seed in (random.seed, np.random.seed, torch.manual_seed):  # noqa: NPY002
+        for set_seed in (random.seed, np.random.seed, torch.manual_seed):
             set_seed(seed)
 
     def on_validation_model_eval(self) -> None:

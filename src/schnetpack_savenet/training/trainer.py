@@ -1,6 +1,7 @@
 """Lightning's trainer, set up so that SchNetPack's data modules and checkpoints work."""
 
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,13 @@ from schnetpack.data import AtomsDataModule
 
 from ..data.module import CachedDataModule
 from ..files import by_rename
+
+_NEEDLESS_WARNINGS = (
+    ".*does not have many workers",  # the cache needs none
+    ".*smaller than the logging interval",  # steps are counted across epochs
+    "Checkpoint directory .* is not empty",  # as on every resume
+    ".*LeafSpec",  # about Lightning's own use of torch
+)
 
 
 class _SafeCheckpointIO(TorchCheckpointIO):
@@ -30,10 +38,21 @@ class Trainer(pl.Trainer):
     Args:
         launch_dir: where relative paths start, since Hydra changes into the run's folder.
         cache_dir: where caches go; by default beside the database.
+        default_length: `max_epochs`, `max_steps` or `max_time`, for when none of them is given.
         options: those of Lightning's trainer.
     """
 
-    def __init__(self, launch_dir: str = ".", cache_dir: str | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        launch_dir: str = ".",
+        cache_dir: str | None = None,
+        default_length: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        given = {name: options.pop(name, None) for name in ("max_epochs", "max_steps", "max_time")}
+        options |= {k: v for k, v in given.items() if v is not None} or default_length or {}
+        if options.keys() & given.keys():
+            options.setdefault("max_epochs", -1)
         if options.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
             options["accelerator"] = "cpu"  # not Apple's GPU, which lacks float64 for the offsets
         callbacks = list(options.get("callbacks") or [])
@@ -60,7 +79,8 @@ class Trainer(pl.Trainer):
         if path and not Path(path).exists() and Path(self._launch_dir, path).is_file():
             options["ckpt_path"] = Path(self._launch_dir, path)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*does not have many workers")  # it needs none
+            for message in _NEEDLESS_WARNINGS:
+                warnings.filterwarnings("ignore", message)
             return method(*map(self._wrap, args), **{k: self._wrap(v) for k, v in options.items()})
 
     def _wrap(self, argument: Any) -> Any:

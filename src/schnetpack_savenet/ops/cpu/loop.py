@@ -44,7 +44,12 @@ def _over_atoms(n_atoms: int, n_channels: int, n_tasks: int) -> Loop:
 
 
 def over_pairs(
-    n_atoms: int, n_channels: int, idx_i: Tensor, idx_j: Tensor, rows: Tensor, table: tuple[int, int]
+    n_atoms: int,
+    n_channels: int,
+    idx_i: Tensor,
+    idx_j: Tensor,
+    rows: Tensor,
+    table: tuple[int, int],
 ) -> Loop:
     """`table` gives the number of table rows, and how many a pair reads from its entry in `rows`."""
     i, j, row = (each.numpy().astype(np.int64, copy=False) for each in (idx_i, idx_j, rows))

@@ -76,7 +76,9 @@ class Vectors:
         shifted = self.add(self.mul(x, constant(1 / math.log(2))), rounder)
         r = self.sub(x, self.mul(self.sub(shifted, rounder), constant(math.log(2))))
         integers = ir.VectorType(ir.IntType(self.bits), self.lanes)
-        exponent = builder.shl(builder.bitcast(shifted, integers), integers([mantissa] * self.lanes))
+        exponent = builder.shl(
+            builder.bitcast(shifted, integers), integers([mantissa] * self.lanes)
+        )
 
         series = constant(1 / math.factorial(degree))
         for power in reversed(range(degree)):

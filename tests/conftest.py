@@ -1,0 +1,97 @@
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import schnetpack.cli
+import torch
+from hydra import compose, initialize_config_module
+from hypothesis import settings
+
+from schnetpack_savenet.data import qm9
+
+settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+TINY = [
+    "model.representation.n_atom_basis=32",
+    "model.representation.n_interactions=2",
+    "print_config=false",
+    "++seed=0",
+    "+trainer.enable_progress_bar=false",
+    "trainer.enable_model_summary=false",
+    "trainer.accelerator=cpu",
+]
+SMALL_QM9 = ["data.num_train=160", "data.num_val=40", "data.num_test=40", "data.batch_size=16"]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def workdir(tmp_path_factory):
+    """A launch folder whose data/qm9.db holds every tenth of QM9's first 2,500 molecules."""
+    folder = tmp_path_factory.mktemp("work")
+    (folder / "data").mkdir()
+    qm9.write_database(folder / "data/qm9.db", itertools.islice(qm9.molecules(), 0, 2500, 10))
+    return folder
+
+
+def configure(*overrides):
+    with initialize_config_module("schnetpack.configs", version_base="1.2"):
+        return compose("train", list(overrides))
+
+
+def executable(name):
+    return str(Path(sys.executable).with_name(name))
+
+
+class Runs:
+    """Starts `spktrain` on tiny models, and returns the run's folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def here(self, name, *overrides):
+        """In this process, which saves the seconds that importing takes."""
+        run = self.folder / "runs" / name
+        run.mkdir(parents=True, exist_ok=True)
+        config = configure(*TINY, f"run.work_dir='{self.folder}'", f"run.id={name}", *overrides)
+        with contextlib.chdir(run):
+            schnetpack.cli.train(config)
+        return run
+
+    def start(self, name, *overrides):
+        environment = {key: value for key, value in os.environ.items() if key != "PWD"}
+        command = [executable("spktrain"), *TINY, f"run.id={name}", *overrides]
+        return subprocess.Popen(
+            command,
+            cwd=self.folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def command(self, name, *overrides):
+        process = self.start(name, *overrides)
+        output, _ = process.communicate()
+        assert process.returncode == 0, output
+        return self.folder / "runs" / name
+
+
+@pytest.fixture(scope="session")
+def runs(workdir):
+    return Runs(workdir)
+
+
+@pytest.fixture(scope="session")
+def qm9_run(runs):
+    """The main job, by the real executable."""
+    overrides = ["experiment=qm9", "model/representation=savenet", "trainer.max_epochs=4"]
+    return runs.command("main", *overrides, *SMALL_QM9)

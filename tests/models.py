@@ -1,0 +1,83 @@
+"""Untrained models with random, non-zero weights, for tests of physics."""
+
+import numpy as np
+import torch
+from ase import Atoms
+from ase.build import molecule
+
+from schnetpack_savenet.inference import architecture, structures
+from schnetpack_savenet.inference.model_file import Description, ModelFile
+
+CUTOFF = 4.0
+UNITS = {"energy": "eV", "dipole_moment": "Debye", "homo": "eV", "extent": "a0 a0"}
+
+
+def describe(**representation):
+    width = {"n_in": 8}
+    config = {
+        "_target_": "schnetpack.model.NeuralNetworkPotential",
+        "input_modules": [{"_target_": "schnetpack.atomistic.PairwiseDistances"}],
+        "representation": {
+            "_target_": "schnetpack_savenet.SaVeNet",
+            "n_atom_basis": 8,
+            "n_interactions": 2,
+            "radial_basis": {"_target_": "schnetpack.nn.BesselRBF", "n_rbf": 8, "cutoff": CUTOFF},
+            "cutoff_fn": {"_target_": "schnetpack.nn.CosineCutoff", "cutoff": CUTOFF},
+            **representation,
+        },
+        "output_modules": [
+            {"_target_": "schnetpack_savenet.ScalarHead", "output_key": "energy", **width},
+            {
+                "_target_": "schnetpack_savenet.ScalarHead",
+                "output_key": "homo",
+                "extensive": False,
+                **width,
+            },
+            {"_target_": "schnetpack_savenet.SpatialExtentHead", "output_key": "extent", **width},
+            {"_target_": "schnetpack_savenet.DipoleHead", **width},
+        ],
+    }
+    charges = {"total_charge": [0.0, 1.0]}
+    return Description(config, CUTOFF, "Ang", UNITS, [1, 6, 7, 8, 29], charges, False)
+
+
+def randomize(model, spread=0.1):
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += spread * torch.randn(parameter.shape, generator=generator)
+    return model.eval()
+
+
+def random_model(description):
+    torch.manual_seed(2)
+    model = randomize(architecture.build(description.architecture))
+    model.output_modules[0].references.copy_(-13.6 * torch.arange(100.0) ** 2)
+    model.output_modules[3].scale.fill_(4.803204)  # e Å in Debye
+    return model
+
+
+def write_model(path, **representation):
+    description = describe(**representation)
+    ModelFile.of(description, random_model(description)).write(path)
+    return path
+
+
+def batch_of(frames, dtype=torch.float64, cutoff=CUTOFF):
+    description = Description({}, cutoff, "Ang", {}, list(range(100)), {"total_charge": [0]}, False)
+    batch = structures.join([structures.to_arrays(atoms, description) for atoms in frames])
+    return structures.narrow(batch, dtype)
+
+
+def rattled(name, seed=0):
+    atoms = molecule(name) if isinstance(name, str) else name.copy()
+    atoms.positions += 0.05 * np.random.default_rng(seed).normal(size=(len(atoms), 3))
+    return atoms
+
+
+def cluster(seed, n_atoms):
+    """Random atoms, at least 0.6 Å apart."""
+    rng = np.random.default_rng(seed)
+    sites = rng.permutation(np.indices((3, 3, 3)).reshape(3, -1).T)[:n_atoms]
+    positions = 1.3 * sites + rng.uniform(-0.35, 0.35, (n_atoms, 3))
+    return Atoms(rng.choice([1, 6, 7, 8], n_atoms), positions)

@@ -1,0 +1,230 @@
+"""Whole runs of `spktrain`."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import ase.db
+import numpy as np
+import pytest
+import torch
+from ase import units
+from conftest import SMALL_QM9, TINY, configure
+from hydra import compose, initialize_config_dir
+from hydra.errors import MissingConfigException
+from schnetpack.datasets import QM9
+
+from schnetpack_savenet import Muon, SaVeNetCalculator, load_model
+
+QM9_RUN = ["experiment=qm9", *SMALL_QM9]
+# The unit of the metrics; its size in ASE's units; the size of the database's unit.
+ENERGY = "eV", 1, units.Hartree
+TARGETS = {
+    **dict.fromkeys([QM9.U0, QM9.U, QM9.H, QM9.G, QM9.zpve, QM9.homo, QM9.lumo, QM9.gap], ENERGY),
+    QM9.mu: ("Debye", units.Debye, units.Debye),
+    QM9.alpha: ("a0 a0 a0", units.Bohr**3, units.Bohr**3),
+    QM9.r2: ("a0 a0", units.Bohr**2, units.Bohr**2),
+    QM9.Cv: ("cal/mol/K", *[units.kcal / units.mol / 1000] * 2),
+}
+
+
+def checkpoint(run, name="last"):
+    return torch.load(run / f"checkpoints/{name}.ckpt", weights_only=True)
+
+
+def metrics(run, name=QM9.U0):
+    return json.loads((run / "metrics.json").read_text())[name]
+
+
+def check_metrics(run, name=QM9.U0):
+    """They must be the errors of the calculator on the database's labels. Returns those labels."""
+    unit, size, database_size = TARGETS[name]
+    database, calc = ase.db.connect(run.parents[1] / "data/qm9.db"), SaVeNetCalculator(run)
+    rows = [database.get(int(index) + 1) for index in np.load(run / "split.npz")["test_idx"]]
+    labels = np.array([row.data[name][0] for row in rows]) * database_size / size
+    errors = np.array([calc.get_property(name, row.toatoms()) for row in rows]) / size - labels
+    mse = np.mean(errors**2)
+    expected = {"mae": np.abs(errors).mean(), "rmse": mse**0.5, "mse": mse}
+    reported = metrics(run, name)
+    assert reported.pop("unit") == unit
+    assert reported == pytest.approx(expected, rel=1e-5)
+    return labels
+
+
+def test_the_main_job(qm9_run):
+    check_metrics(qm9_run)
+    assert metrics(qm9_run)["mae"] < 0.6
+    example = Path(__file__).parents[1] / "examples/qm9_energies.py"
+    output = subprocess.check_output([sys.executable, example, qm9_run], text=True)
+    assert f"{1000 * metrics(qm9_run)['mae']:.1f} meV" in output
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_every_target_learns(runs, name):
+    length = f"trainer.max_epochs={15 if name == QM9.mu else 4}"
+    run = runs.here(name, *QM9_RUN, f"globals.property={name}", length, "globals.lr=0.01")
+    labels = check_metrics(run, name)
+    assert metrics(run, name)["mae"] < np.abs(labels - labels.mean()).mean()
+    is_total_energy = name in (QM9.U0, QM9.U, QM9.H, QM9.G)
+    assert ("forces" in SaVeNetCalculator(run).implemented_properties) == is_total_energy
+
+
+@pytest.mark.parametrize(
+    ("experiment", "representation", "name"),
+    [
+        ("qm9", "painn", QM9.U0),
+        ("qm9", "schnet", QM9.mu),
+        ("qm9", "savenet_paper", QM9.homo),
+        ("qm9_atomwise", "savenet", QM9.U0),
+        ("qm9_dipole", "savenet", QM9.mu),
+    ],
+)
+def test_other_experiments_and_representations(runs, experiment, representation, name):
+    overrides = f"experiment={experiment}", f"model/representation={representation}"
+    run = runs.here(
+        experiment + representation,
+        *overrides,
+        *SMALL_QM9,
+        f"globals.property={name}",
+        "trainer.max_epochs=1",
+    )
+    check_metrics(run, name)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        ["recipe=fast"],
+        [
+            "recipe=paper",
+            "task.scheduler_args.patience=0",
+            "task.scheduler_args.threshold=0.9",  # so that the rate falls after every epoch
+        ],
+    ],
+)
+def test_a_killed_run_resumes_to_the_same_weights(runs, recipe):
+    name = recipe[0].replace("=", "-")
+    overrides = [
+        *QM9_RUN,
+        *recipe,
+        "trainer.max_epochs=12",
+        "model.representation.vector_dropout=0.1",
+    ]
+    whole = runs.here(f"whole-{name}", *overrides)
+
+    process = runs.start(f"killed-{name}", *overrides)
+    killed = runs.folder / "runs" / f"killed-{name}"
+    while not (killed / "checkpoints/last.ckpt").exists():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.005)
+    process.kill()
+    process.communicate()
+    assert checkpoint(killed)["epoch"] < 11
+
+    # Moved, and with another seed, as when none is configured.
+    shutil.move(killed, killed.with_name(f"moved-{name}"))
+    resumed = runs.here(f"moved-{name}", *overrides, "seed=5")
+    weights = checkpoint(whole)["state_dict"]
+    assert {key.split(".")[0] for key in weights} >= {"model", "averaged"}
+    torch.testing.assert_close(checkpoint(resumed)["state_dict"], weights, rtol=0, atol=0)
+    assert metrics(resumed) == metrics(whole)
+
+
+def test_a_finished_run_can_be_extended_but_not_changed(runs):
+    run = runs.here("extended", *QM9_RUN, "trainer.max_epochs=1")
+    runs.here("extended", *QM9_RUN, "trainer.max_epochs=1")
+    assert checkpoint(run)["global_step"] == 10
+    runs.here("extended", *QM9_RUN, "trainer.max_epochs=3")
+    assert checkpoint(run)["global_step"] == 30
+    with pytest.raises(ValueError, match="another architecture"):
+        runs.here("extended", *QM9_RUN, "trainer.max_epochs=4", "globals.cutoff=4.0")
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "steps"),
+    [
+        ("sparse", ["trainer.max_epochs=3", "trainer.check_val_every_n_epoch=2"], 30),
+        ("steps", ["trainer.max_steps=15"], 15),
+        ("blind", ["trainer.max_epochs=2", "trainer.limit_val_batches=0"], 20),
+    ],
+)
+def test_the_last_steps_count_without_a_regular_validation(runs, name, overrides, steps):
+    run = runs.here(name, *QM9_RUN, *overrides)
+    last = checkpoint(run)
+    assert last["global_step"] == steps
+    for key, value in load_model(run).model.state_dict().items():
+        assert torch.equal(value.cpu(), last["state_dict"][f"averaged.{key}"])
+
+
+def test_the_schedule_follows_a_time_limit(runs):
+    run = runs.here("timed", *QM9_RUN, "trainer.max_time=00:00:00:02")
+    assert checkpoint(run)["optimizer_states"][0]["param_groups"][0]["lr"] < 2e-3
+
+
+def test_a_diverging_run_stops_and_keeps_its_files(runs):
+    run = runs.here("diverging", *QM9_RUN, "trainer.max_epochs=1")
+    files = [run / "model.safetensors", *(run / "checkpoints").iterdir()]
+    before = [path.read_bytes() for path in files]
+    with pytest.raises(FloatingPointError, match="NaN or infinite"):
+        runs.here("diverging", *QM9_RUN, "trainer.max_epochs=3", "globals.lr=1e12")
+    assert [path.read_bytes() for path in files] == before
+
+
+def test_energy_differences_survive_a_large_shift(runs):
+    shifted = ase.db.connect(shutil.copy(runs.folder / "data/qm9.db", runs.folder / "shifted.db"))
+    with shifted:
+        for row in list(shifted.select()):
+            energy = row.data[QM9.U0] - 1e6 / units.Hartree * row.natoms
+            shifted.update(row.id, data={QM9.U0: energy})
+    overrides = [*QM9_RUN, "trainer.max_epochs=1", "globals.lr=1e-5"]
+    plain = runs.here("plain", *overrides)
+    moved = runs.here("shifted", *overrides, "data.datapath=shifted.db")  # a relative path
+    assert metrics(moved)["mae"] == pytest.approx(metrics(plain)["mae"], abs=1e-5)
+
+
+def test_two_processes_agree_with_the_calculator(runs):
+    check_metrics(runs.command("ddp", *QM9_RUN, "trainer.max_epochs=2", "trainer.devices=2"))
+
+
+def test_mistakes_get_their_cause(runs):
+    with pytest.raises(ValueError, match=r"no property 'U0'; it has .*energy_U0"):
+        runs.here("typo", *QM9_RUN, "globals.property=U0")
+    with pytest.raises(ValueError, match="short of the model's cutoff"):
+        runs.here("short", *QM9_RUN, "model.representation.cutoff_fn.cutoff=6")
+
+
+def test_muon_takes_the_steps_of_torchs():
+    ours = [
+        torch.nn.Parameter(torch.randn(shape)) for shape in [(32, 64), (64, 32), (32, 32), (9,)]
+    ]
+    start = [p.detach().clone() for p in ours]
+    theirs = [torch.nn.Parameter(p.clone()) for p in start]
+    optimizers = [
+        Muon([(f"{n}.weight", p) for n, p in enumerate(ours)], 0.01, 0.1, momentum=0.95, steps=5),
+        torch.optim.Muon(theirs[:3], 0.01, 0.1, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(theirs[3:], 0.01, weight_decay=0),
+    ]
+    for _ in range(3):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = torch.randn_like(a)
+            b.grad = a.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for a, b, before in zip(ours, theirs, start, strict=True):
+        assert (a - b).norm() < 0.03 * (b - before).norm()  # torch's works in bfloat16
+
+
+def test_own_configs_come_first_and_other_programs_see_none(tmp_path, monkeypatch):
+    (tmp_path / "configs/recipe").mkdir(parents=True)
+    (tmp_path / "configs/recipe/fast.yaml").write_text("# @package _global_\nglobals: {lr: 0.125}")
+    monkeypatch.chdir(tmp_path)
+    assert configure("experiment=qm9", *TINY).globals.lr == 0.125
+    assert configure("experiment=qm9_atomwise").task._target_ == "schnetpack.AtomisticTask"
+    with (
+        initialize_config_dir(str(tmp_path), version_base=None),
+        pytest.raises(MissingConfigException),
+    ):
+        compose("experiment/qm9")
