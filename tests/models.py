@@ -65,7 +65,7 @@ def write_model(path, **representation):
 
 def batch_of(frames, dtype=torch.float64, cutoff=CUTOFF):
     description = Description({}, cutoff, "Ang", {}, list(range(100)), {"total_charge": [0]}, False)
-    batch = structures.join([structures.to_arrays(atoms, description) for atoms in frames])
+    batch = structures.join([structures.Structure.of(atoms, description) for atoms in frames])
     return structures.narrow(batch, dtype)
 
 

@@ -15,7 +15,7 @@ from models import rattled, write_model
 from numpy.testing import assert_allclose
 
 from schnetpack_savenet import SaVeNetCalculator
-from schnetpack_savenet.data.neighbors import find_pairs
+from schnetpack_savenet.data.neighbors import PairFinder
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def test_pairs_are_those_of_ase(seed, pbc):
     rng = np.random.default_rng(seed)
     cell = np.diag(rng.uniform(2, 6, 3)) + rng.uniform(-0.8, 0.8, (3, 3))
     atoms = Atoms("H5", rng.uniform(-8, 8, (5, 3)), cell=cell, pbc=pbc)
-    i, j, offsets = find_pairs(atoms.positions, cell, atoms.pbc, 4.5)
+    i, j, offsets = PairFinder(4.5)(atoms.positions, cell, atoms.pbc)
     ours = np.c_[i, j, atoms.positions[j] - atoms.positions[i] + offsets]
     theirs = np.c_[neighbor_list("ijD", atoms, 4.5)]
     assert sorted(ours.round(7).tolist()) == sorted(theirs.round(7).tolist())

@@ -115,7 +115,7 @@ def test_bad_data_gets_its_cause(database, tmp_path):
         cached(database, property_units={"homo": "Ang"})
     path = write(tmp_path / "nan.db", [Atoms("H")] * 3, [1, np.nan, 2])
     with pytest.raises(ValueError, match="'energy' is not finite in row 2"):
-        cached(path, num_train=3, num_val=0).get_stats("energy", True, False)
+        cached(path, num_train=3, num_val=0)
 
 
 def test_atom_references_are_recovered(tmp_path):

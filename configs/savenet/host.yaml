@@ -20,6 +20,7 @@ task:
   _recursive_: false
   _convert_: all
   architecture: ${model}
+  pretrained: null  # a model to start from
 
 callbacks:
   model_checkpoint:

@@ -8,33 +8,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .data.file_data import FileData as FileData
     from .data.module import CachedDataModule as CachedDataModule
     from .data.neighbors import NeighborList as NeighborList
     from .heads.dipole import DipoleHead as DipoleHead
+    from .heads.energy import EnergyHead as EnergyHead
+    from .heads.forces import ForceHead as ForceHead
     from .heads.scalar import ScalarHead as ScalarHead
     from .heads.scalar import SpatialExtentHead as SpatialExtentHead
     from .inference.model_file import ModelFileError as ModelFileError
     from .inference.predictor import load_model as load_model
     from .interfaces.calculator import SaVeNetCalculator as SaVeNetCalculator
+    from .interfaces.spkmd import SaVeNetMDCalculator as SaVeNetMDCalculator
     from .representation.savenet import SaVeNet as SaVeNet
     from .training.callbacks import Checkpoints as Checkpoints
     from .training.callbacks import WeightAverage as WeightAverage
     from .training.muon import Muon as Muon
     from .training.schedule import WarmupDecay as WarmupDecay
+    from .training.targets import Target as Target
     from .training.task import Task as Task
     from .training.trainer import Trainer as Trainer
 
 _HOMES = {
-    "Checkpoints": "training.callbacks",
     "CachedDataModule": "data.module",
+    "Checkpoints": "training.callbacks",
     "DipoleHead": "heads.dipole",
+    "EnergyHead": "heads.energy",
+    "FileData": "data.file_data",
+    "ForceHead": "heads.forces",
     "ModelFileError": "inference.model_file",
     "Muon": "training.muon",
     "NeighborList": "data.neighbors",
     "SaVeNet": "representation.savenet",
     "SaVeNetCalculator": "interfaces.calculator",
+    "SaVeNetMDCalculator": "interfaces.spkmd",
     "ScalarHead": "heads.scalar",
     "SpatialExtentHead": "heads.scalar",
+    "Target": "training.targets",
     "Task": "training.task",
     "Trainer": "training.trainer",
     "WarmupDecay": "training.schedule",

@@ -1,6 +1,7 @@
 """Units as SchNetPack's databases spell them ("kcal/mol/Ang", "a0 a0 a0"), with dimensions."""
 
 import re
+from functools import cache
 
 import numpy as np
 from ase import units
@@ -55,6 +56,7 @@ def _parse(unit: str | float | None) -> tuple[float, tuple[int, ...]]:
     return value, tuple(dimension)
 
 
+@cache
 def conversion(source: str | float | None, target: str | float | None) -> float:
     """What a number in `source` units is multiplied by to be in `target` units."""
     if source == target:

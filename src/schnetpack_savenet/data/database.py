@@ -1,6 +1,5 @@
 """Reading SchNetPack's ASE databases."""
 
-import hashlib
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -14,7 +13,21 @@ from schnetpack.data import ASEAtomsData
 from schnetpack.data.atoms import AtomsDataError
 from torch import Tensor
 
+from ..files import digest
 from ..units import conversion
+
+
+def _missing(name: str, n_atoms: int) -> np.ndarray | None:
+    """What stands for a label that a row lacks: NaN, which the loss and the metrics pass over."""
+    if name == properties.total_charge:
+        return np.zeros(1)
+    shape = {
+        properties.energy: (1,),
+        properties.forces: (n_atoms, 3),
+        properties.stress: (1, 3, 3),
+        properties.dipole_moment: (1, 3),
+    }.get(name)
+    return None if shape is None else np.full(shape, np.nan)
 
 
 class Database(ASEAtomsData):
@@ -59,9 +72,7 @@ class Database(ASEAtomsData):
 
     @cached_property
     def digest(self) -> str:
-        """Changes whenever the file does."""
-        with Path(self.datapath).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return digest(self.datapath)
 
     @property
     def atomrefs(self) -> dict[str, Tensor]:
@@ -95,8 +106,13 @@ class Database(ASEAtomsData):
         }
         data = row.data
         for name in load_properties:
-            if name not in data:
+            if name in data:
+                arrays[name] = np.array(data[name], np.float64, ndmin=1) * self.conversions[name]
+                if not np.isfinite(arrays[name]).all():
+                    raise ValueError(f"{name!r} is not finite in row {row.id} of {self.datapath}")
+            elif (missing := _missing(name, len(row.numbers))) is not None:
+                arrays[name] = missing
+            else:
                 raise ValueError(f"row {row.id} of {self.datapath} lacks the property {name!r}")
-            arrays[name] = np.array(data[name], np.float64, ndmin=1) * self.conversions[name]
         sample = {key: torch.from_numpy(value) for key, value in arrays.items()}
         return {**sample, "metadata": row.key_value_pairs} if load_metadata else sample

@@ -1,6 +1,7 @@
 """Any SchNetPack data module, served from the cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from . import qm9
 from .cache import Batch
 from .database import Database
 from .dataset import Partition, n_workers, open_cache, unchanged
+from .file_data import FileData
 from .splits import split
 from .statistics import each_atom, fit_elements, mean_over_atoms, scalar_labels
 from .transforms import Stages, remove_offsets
@@ -51,6 +53,7 @@ class CachedDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.source, self.seed = source, torch.initial_seed() % 2**32
+        self.launch_dir = Path(launch_dir)
         self.datapath = Path(launch_dir, Path(source.datapath).expanduser()).resolve()
         source.datapath = str(self.datapath)
         cache_dir = source.data_workdir or cache_dir or self.datapath.parent / "cache"
@@ -88,6 +91,9 @@ class CachedDataModule(LightningDataModule):
             partitions.append(Partition(database, cache, rows, stages, part is parts[2]))
         self.train_dataset, self.val_dataset, self.test_dataset = partitions
         self.database = database
+        if isinstance(source, FileData):
+            sizes = torch.cat([batch[properties.n_atoms] for batch in self.train_dataset.scan([])])
+            source.choose_batch_sizes(float(sizes.double().mean()))
         for transform in dict.fromkeys(each for transforms in lists for each in transforms):
             transform.datamodule(self)
 
@@ -95,7 +101,9 @@ class CachedDataModule(LightningDataModule):
         """Drawn by the first rank: without a seed in the config, each has its own."""
         source, parts = self.source, []
         if self.trainer is None or self.trainer.is_global_zero:
-            sizes = source.num_train, source.num_val, source.num_test
+            sizes = [source.num_train, source.num_val, source.num_test]
+            if isinstance(source, FileData):
+                sizes = source.split_sizes(database)
             parts = split(database, sizes, source.splitting, self.split_file)
         if self.trainer is not None:
             parts, self.seed = self.trainer.strategy.broadcast((parts, self.seed))
@@ -153,32 +161,46 @@ class CachedDataModule(LightningDataModule):
         )
 
     def scan(self, names: Sequence[str], with_offsets: bool = True) -> Iterator[Batch]:
-        """The training structures' elements, positions and labels `names`, all finite.
+        """The training structures' elements, positions and labels `names`.
 
         `with_offsets=False` takes out what `RemoveOffsets` transforms take out in training.
         """
         self.database.require(names)
+        if unloaded := set(names) - set(self.database.load_properties):
+            raise ValueError(f"data.load_properties lacks {', '.join(unloaded)}")
         stages = self.train_dataset.stages
         removals = [
             each
             for each in (*stages.per_structure, *stages.offsets)
             if not with_offsets and getattr(each, "_property", None) in names
         ]
-        for batch in self.train_dataset.scan([properties.idx, properties.Z, properties.R, *names]):
-            for name in names:
-                if name not in batch:
-                    raise ValueError(f"{name!r} is missing from data.load_properties")
-                if not batch[name].isfinite().all():
-                    self._report_non_finite(name, batch[properties.idx].tolist())
+        for batch in self.train_dataset.scan([properties.Z, properties.R, *names]):
             for settings in removals:
                 remove_offsets(settings, batch)
             yield batch
 
-    def _report_non_finite(self, name: str, indices: list[int]) -> None:
-        row = next(i for i in indices if not self.database[i][name].isfinite().all())
-        raise ValueError(
-            f"{name!r} is not finite in row {self.database.ids[row]} of {self.datapath}"
-        )
+    def training_labels(self) -> list[str]:
+        """The labels that at least one training structure has."""
+        return [
+            name
+            for name in self.database.load_properties
+            if any(not batch[name].isnan().all() for batch in self.train_dataset.scan([name]))
+        ]
+
+    def incomplete_labels(self, names: Iterable[str]) -> set[str]:
+        """Those of `names` that some structure lacks."""
+        return {
+            name
+            for name in set(names) & set(self.database.load_properties)
+            for part in (self.train_dataset, self.val_dataset, self.test_dataset)
+            if any(batch[name].isnan().any() for batch in part.scan([name]))
+        }
+
+    def sample(self, n_batches: int = 200) -> Iterator[Batch]:
+        """The first training batches, which are a random sample, as the model would get them."""
+        indices = range(len(self.train_dataset))
+        for each in islice(batched(indices, self.source.batch_size), n_batches):
+            yield self.train_dataset.__getitems__(list(each))
 
     # SchNetPack's offset transforms call the two methods below.
 
@@ -200,5 +222,6 @@ class CachedDataModule(LightningDataModule):
                 sums = batch[properties.idx_m].bincount(references[batch[properties.Z]])
                 values = values - (sums if divide_by_atoms else sums / n_atoms)
             parts.append(values / n_atoms if divide_by_atoms else values)
-        deviation, mean = torch.std_mean(torch.cat(parts), correction=0)
+        values = torch.cat(parts)
+        deviation, mean = torch.std_mean(values[~values.isnan()], correction=0)
         return mean, deviation

@@ -1,5 +1,7 @@
 """The neighbour list that training and the calculator share."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import vesin
@@ -8,44 +10,73 @@ from numpy.typing import NDArray
 from schnetpack.transform import NeighborListTransform
 from torch import Tensor
 
+type Array = NDArray[Any]
+
+# Limits past which a structure is a mistake, and listing its pairs would exhaust the memory.
 # Diamond has 0.18 atoms per cubic Å, and hydrogen at a terapascal about 1.
-_MAX_DENSITY = 5.0
-_MIN_CELL_HEIGHT = 0.2
+_MAX_DENSITY = 1.5
+_MIN_CELL_HEIGHT = 0.2  # Å
+_MIN_DISTANCE = 0.01  # Å
 
 
-def find_pairs(
-    positions: NDArray[np.float64], cell: NDArray[np.float64], pbc: NDArray[np.bool_], cutoff: float
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
-    """i, j and the offset of j's image (n_pairs, 3), for both directions of every pair."""
-    if not np.isfinite(positions).all() or not np.isfinite(cell).all():
-        raise ValueError("the positions or the cell hold NaN or infinity")
-    box = _periodic_box(cell, pbc, len(positions), cutoff) if pbc.any() else np.zeros((3, 3))
-    pairs, shifts = vesin.NeighborList(cutoff=cutoff, full_list=True).compute(
-        positions, box, periodic=pbc, quantities="PS"
-    )
-    i, j = pairs.T.astype(np.int64, order="C")
-    return i, j, shifts @ box
+class PairFinder:
+    """Finds both directions of every pair. With a `skin`, vesin searches anew only when needed."""
 
+    def __init__(self, cutoff: float, skin: float = 0.0) -> None:
+        self.cutoff, self.skin = cutoff, skin
+        # Cutoffs are about 5 Å, so this keeps the limits lenient in any unit of length.
+        self._angstrom = min(1.0, cutoff / 5)
+        self._list: Any = None
+        self._system: object = None
 
-def _periodic_box(
-    cell: NDArray[np.float64], pbc: NDArray[np.bool_], n_atoms: int, cutoff: float
-) -> NDArray[np.float64]:
-    """The cell, with unit vectors for the directions that do not repeat."""
-    if np.linalg.matrix_rank(cell[pbc], tol=1e-8) < pbc.sum():
-        raise ValueError(
-            f"pbc is {pbc.tolist()}, but the cell {cell.tolist()} does not span those directions; "
-            "set a cell, or pbc=False for a molecule"
-        )
-    box = Cell(cell * pbc[:, None]).complete().array
-    heights = 1 / np.linalg.norm(np.linalg.inv(box), axis=0)
-    # In terms of the cutoff, which is about 5 Å, so that it holds in any unit of length.
-    angstrom = min(1.0, cutoff / 5)
-    too_dense = pbc.all() and n_atoms > _MAX_DENSITY * abs(np.linalg.det(box)) / angstrom**3
-    if too_dense or heights[pbc].min() < _MIN_CELL_HEIGHT * angstrom:
-        raise ValueError(
-            f"the cell has collapsed: {n_atoms} atoms between faces {heights[pbc].round(3)} apart"
-        )
-    return box
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PairFinder, (self.cutoff, self.skin)
+
+    def __call__(self, positions: Array, cell: Array, pbc: Array) -> tuple[Array, Array, Array]:
+        """i, j, and the offset of j's image (n_pairs, 3)."""
+        if not np.isfinite(positions).all() or not np.isfinite(cell).all():
+            raise ValueError("the positions or the cell hold NaN or infinity")
+        box = self._periodic_box(positions, cell, pbc) if pbc.any() else np.zeros((3, 3))
+        self._refuse_crowding(positions)
+        if (system := (len(positions), pbc.tolist())) != self._system:
+            self._list = vesin.NeighborList(cutoff=self.cutoff, full_list=True, skin=self.skin)
+            self._system = system
+        pairs, shifts, distances = self._list.compute(positions, box, pbc, "PSd")
+        if len(pairs) and distances.min() < _MIN_DISTANCE * self._angstrom:
+            first, second = sorted(pairs[distances.argmin()])
+            raise ValueError(f"atoms {first} and {second} coincide: {distances.min():.2g} apart")
+        i, j = pairs.T.astype(np.int64, order="C")
+        return i, j, shifts @ box
+
+    def _periodic_box(self, positions: Array, cell: Array, pbc: Array) -> Array:
+        """The cell, with unit vectors for the directions that do not repeat."""
+        box = cell if pbc.all() else Cell(cell * pbc[:, None]).complete().array
+        volume = abs(np.linalg.det(box))
+        if not volume > 1e-12 or not cell[pbc].any(axis=1).all():
+            raise ValueError(
+                f"pbc is {pbc.tolist()}, but the cell {cell.tolist()} does not span those "
+                "directions; set a cell, or pbc=False for a molecule"
+            )
+        heights = 1 / np.linalg.norm(np.linalg.inv(box), axis=0)[pbc]
+        volume *= np.prod(np.ptp(positions @ box[~pbc].T, axis=0) + self.cutoff)
+        too_dense = len(positions) > _MAX_DENSITY * volume / self._angstrom**3
+        if too_dense or heights.min() < _MIN_CELL_HEIGHT * self._angstrom:
+            raise ValueError(
+                f"the cell has collapsed: it has {len(positions) / volume:.3g} atoms per unit "
+                f"volume (the limit is {_MAX_DENSITY} per Å³), between faces {heights.round(3)} apart"
+            )
+        return np.asarray(box)
+
+    def _refuse_crowding(self, positions: Array) -> None:
+        limit = _MAX_DENSITY * (self.cutoff / self._angstrom) ** 3
+        if len(positions) > limit:
+            # Cubes that share a key only make the count larger, and hardly ever do.
+            cubes = np.floor(positions / self.cutoff) @ [1.0, 2.0**17, 2.0**34]
+            if (count := np.unique(cubes, return_counts=True)[1].max()) > limit:
+                raise ValueError(
+                    f"the structure has collapsed: {count} atoms lie in one cube of side "
+                    f"{self.cutoff:g}; are the positions in Å?"
+                )
 
 
 class NeighborList(NeighborListTransform):
@@ -55,5 +86,5 @@ class NeighborList(NeighborListTransform):
         self, Z: Tensor, positions: Tensor, cell: Tensor, pbc: Tensor, cutoff: float
     ) -> tuple[Tensor, Tensor, Tensor]:
         arrays = positions.double().numpy(force=True), cell.double().numpy(force=True)
-        i, j, offsets = map(torch.from_numpy, find_pairs(*arrays, pbc.numpy(force=True), cutoff))
+        i, j, offsets = map(torch.from_numpy, PairFinder(cutoff)(*arrays, pbc.numpy(force=True)))
         return i, j, offsets.to(positions.dtype)

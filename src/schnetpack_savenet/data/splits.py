@@ -22,7 +22,7 @@ def split(
 
     A size is a count, a fraction of the database, or None for the rest.
     """
-    counts = [_count(size, len(database)) for size in sizes]
+    counts = [count_of(size, len(database)) for size in sizes]
     if path is not None and path.exists():
         parts = _load(path, database)
     else:
@@ -41,7 +41,7 @@ def split(
     return parts
 
 
-def _count(size: Size, total: int) -> int | None:
+def count_of(size: Size, total: int) -> int | None:
     if size is None or size < 0:
         return None
     return int(size * total) if isinstance(size, float) and size <= 1 else int(size)

@@ -52,7 +52,9 @@ def fit_elements(
             labels, weight = scalar_labels(batch, name), weights(batch)
             where = batch[properties.idx_m] * N_ELEMENTS + batch[properties.Z]
             design = where.bincount(weight, len(labels) * N_ELEMENTS).view(-1, N_ELEMENTS)
-            residual = labels - design @ values
+            labelled = ~labels.isnan()
+            design, weight = design[labelled], weight[labelled[batch[properties.idx_m]]]
+            residual = labels[labelled] - design @ values
             normal += design.T @ design
             moment += design.T @ residual
             squared_error += float(residual.square().sum())

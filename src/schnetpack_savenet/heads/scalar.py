@@ -63,10 +63,13 @@ class ScalarHead(Transform):
         # With fewer structures than elements the fit is perfect, and says nothing of the scale.
         self.scale.fill_(spread if spread > 1e-9 else 1.0)
 
-    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def shares(self, inputs: dict[str, Tensor]) -> Tensor:
+        """(n_atoms,) what each atom adds to the result."""
         learned = self.mlp(inputs["scalar_representation"]).squeeze(1).double()
-        shares = self.references[inputs[properties.Z]] + self.scale * learned
-        shares = inputs[per_atom_key(self.output_key)] = shares * self.weights(inputs)
+        return (self.references[inputs[properties.Z]] + self.scale * learned) * self.weights(inputs)
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        shares = inputs[per_atom_key(self.output_key)] = self.shares(inputs)
         inputs[self.output_key] = sum_per_structure(inputs, shares)
         return inputs
 

@@ -16,7 +16,7 @@ from torch import nn
 import schnetpack_savenet
 
 _ALLOWED = {
-    schnetpack_savenet: "SaVeNet ScalarHead SpatialExtentHead DipoleHead",
+    schnetpack_savenet: "SaVeNet ScalarHead SpatialExtentHead DipoleHead EnergyHead ForceHead",
     schnetpack.model: "NeuralNetworkPotential",
     schnetpack.representation: "PaiNN SchNet SO3net FieldSchNet",
     schnetpack.atomistic: """

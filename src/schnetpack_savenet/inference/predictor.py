@@ -14,19 +14,30 @@ from schnetpack import properties as keys
 from schnetpack.datasets import QM9
 from torch import Tensor, nn
 
+from ..data.neighbors import PairFinder
 from ..heads.dipole import DipoleHead
+from ..heads.forces import LEAVES, ForceHead, forces_and_stress
 from ..heads.scalar import SpatialExtentHead, per_atom_key
 from ..units import conversion, to_ase
-from . import model_file, structures
+from . import model_file
 from .model_file import Description
+from .shares import expose_shares
+from .structures import Structure, join, narrow
 
 log = logging.getLogger(__name__)
 
 type Result = dict[str, Any]
 
-_TOTAL_ENERGIES = (keys.energy, QM9.U0, QM9.U, QM9.H, QM9.G)
-_DERIVATIVES = ("forces", "stress")
+TOTAL_ENERGIES = (keys.energy, QM9.U0, QM9.U, QM9.H, QM9.G)
+PER_ATOM = ("forces", "energies", "charges")
+DERIVATIVES = frozenset({"forces", "stress", "hessian"})
 _PAIRS_PER_BATCH = 20_000
+_SKIN = 0.5  # Å
+
+
+def why_missing(name: str) -> str:
+    """Why `Predictor.predict` leaves `name` out for some structures."""
+    return f"{name} needs " + ("a cell with a volume" if name == "stress" else "pbc=False")
 
 
 def load_model(
@@ -66,19 +77,20 @@ class Predictor:
         # ASE's name: the model's output, and the factor to ASE's units.
         self._outputs = {name: (name, to_ase(unit)) for name, unit in description.units.items()}
         self._needs_origin: set[str] = set()
-        self._energy = next((name for name in _TOTAL_ENERGIES if name in self._outputs), None)
+        self._energy = next((name for name in TOTAL_ENERGIES if name in self._outputs), None)
         for module in model.output_modules:
             self._register(module)
+        self._neighbors = PairFinder(description.cutoff, _SKIN / self._length)
         if self._energy is not None:
             energy = self._energy, conversion(description.units[self._energy], "eV")
             self._outputs |= {"energy": energy, "free_energy": energy}
-            if per_atom_key(self._energy) in model.model_outputs:
+            if expose_shares(model, self._energy):
                 self._outputs["energies"] = per_atom_key(self._energy), energy[1]
-        self.properties = [*self._outputs, *(_DERIVATIVES if self._energy else ())]
+        self.properties = [*self._outputs, *(sorted(DERIVATIVES) if self._energy else ())]
 
-        # `_derivatives` takes their place: it runs only on demand, and is right for any cell.
+        # Derivatives are taken only on demand, and in the same way for every model.
         model.input_modules = _without(model.input_modules, atomistic.Strain)
-        model.output_modules = _without(model.output_modules, atomistic.Forces)
+        model.output_modules = _without(model.output_modules, atomistic.Forces, ForceHead)
         model.required_derivatives = None
         model.collect_derivatives()
         model.collect_outputs()
@@ -89,12 +101,10 @@ class Predictor:
         model.requires_grad_(False).to(self.device).eval()
 
     def _register(self, module: nn.Module) -> None:
-        if isinstance(module, atomistic.Forces):
-            self._outputs.pop(module.force_key, None)
-            self._outputs.pop(module.stress_key, None)
-            # Forces alone fix the energy up to a constant, but leave its unit unstated.
-            if module.energy_key in self._outputs:
-                self._energy = module.energy_key
+        if isinstance(module, atomistic.Forces | ForceHead):
+            self._energy = module.energy_key
+            for name in module.model_outputs:
+                self._outputs.pop(name, None)
         elif isinstance(module, SpatialExtentHead):
             self._needs_origin.add(module.output_key)
         elif isinstance(module, DipoleHead):
@@ -113,105 +123,114 @@ class Predictor:
     def predict(
         self, frames: Iterable[Atoms], properties: Collection[str] | None = None
     ) -> list[Result]:
-        """For each structure, its `properties` (by default all), in order.
+        """For each structure, its `properties` (by default all but the Hessian), in order.
 
         What a structure does not have is left out: stress without a cell volume, and a dipole or
         spatial extent with periodic boundaries.
         """
-        wanted = set(self.properties if properties is None else properties)
+        wanted = {*self.properties} - {"hessian"} if properties is None else set(properties)
         if unknown := wanted - set(self.properties):
             raise ValueError(
                 f"the model does not predict {', '.join(sorted(unknown))}; "
                 f"it predicts {', '.join(self.properties)}"
             )
-        if self.description.equilibrium_only and wanted & {*_DERIVATIVES} and not self._warned:
+        if self.description.equilibrium_only and wanted & DERIVATIVES and not self._warned:
             self._warned = True
             log.warning(
                 "This model was trained on equilibrium structures alone. Its forces are the exact "
                 "gradient of its energy, but are not fit for dynamics or relaxation."
             )
         with torch.inference_mode(False):
-            return [each for group in self._groups(frames) for each in self._run(*group, wanted)]
+            return [each for group in self._groups(frames) for each in self._run(group, wanted)]
 
-    def _groups(self, frames: Iterable[Atoms]) -> Iterator[tuple[list[Atoms], dict[str, Tensor]]]:
-        group, arrays, size = [], [], 0
+    def _groups(self, frames: Iterable[Atoms]) -> Iterator[list[Structure]]:
+        group, size = [], 0
         for number, atoms in enumerate(frames):
+            # Only a lone structure is likely to be the last one, moved a little.
+            finder = self._neighbors if number == 0 else None
             try:
-                arrays.append(structures.to_arrays(atoms, self.description))
+                group.append(Structure.of(atoms, self.description, finder))
             except ValueError as error:
                 formula = atoms.get_chemical_formula() or "empty"
                 raise ValueError(f"structure {number} ({formula}): {error}") from None
-            group.append(atoms.copy())  # an iterator may yield one object again and again
-            size += len(atoms) + len(arrays[-1][keys.idx_i])
+            size += group[-1].size
             if size >= _PAIRS_PER_BATCH:
-                yield group, structures.join(arrays)
-                group, arrays, size = [], [], 0
+                yield group
+                group, size = [], 0
         if group:
-            yield group, structures.join(arrays)
+            yield group
 
-    def _run(
-        self, frames: Sequence[Atoms], batch: dict[str, Tensor], wanted: set[str]
-    ) -> list[Result]:
-        batch = {k: v.to(self.device) for k, v in structures.narrow(batch, self.dtype).items()}
-        differentiate = bool(wanted & {*_DERIVATIVES})
-        leaves = [batch[key].requires_grad_(differentiate) for key in (keys.R, keys.offsets)]
+    def _evaluate(
+        self, group: Sequence[Structure], differentiate: bool
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The model's inputs, with what it added to them, and its outputs."""
+        batch = narrow(join(group), self.dtype)
+        batch = {key: value.to(self.device) for key, value in batch.items()}
+        for key in LEAVES:
+            batch[key].requires_grad_(differentiate)
         with torch.set_grad_enabled(differentiate or bool(self.model.required_derivatives)):
-            outputs = self.model(batch)
-            arrays = self._derivatives(outputs, batch, leaves) if differentiate else {}
-        for name in wanted & self._outputs.keys():
-            key, factor = self._outputs[name]
-            arrays[name] = outputs[key].double().numpy(force=True) * factor
+            return batch, self.model(batch)
+
+    def _run(self, group: Sequence[Structure], wanted: set[str]) -> list[Result]:
+        differentiate = bool(wanted & {"forces", "stress"})
+        batch, outputs = self._evaluate(group, differentiate)
+        sources = {name: self._outputs[name] for name in wanted & self._outputs.keys()}
+        if differentiate:
+            key, factor = self._outputs["energy"]
+            with_stress = "stress" in wanted and any(each.has_volume for each in group)
+            with torch.enable_grad():
+                derivatives = forces_and_stress(outputs[key], batch, with_stress)
+            outputs |= derivatives
+            for name in wanted & derivatives.keys():
+                sources[name] = name, factor / self._length ** (3 if name == "stress" else 1)
+        arrays = {
+            name: outputs[key].detach().double().numpy(force=True) * factor
+            for name, (key, factor) in sorted(sources.items())
+        }
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise FloatingPointError(f"the model gives NaN or infinity for {name}")
 
-        ends = np.cumsum([len(atoms) for atoms in frames])
-        return [
-            self._result(atoms, arrays, wanted, number, slice(end - len(atoms), end), len(frames))
-            for number, (atoms, end) in enumerate(zip(frames, ends, strict=True))
-        ]
+        results, start = [], 0
+        for number, structure in enumerate(group):
+            own, result = slice(start, start + structure.n_atoms), {}
+            for name, array in arrays.items():
+                value = (
+                    array[own] if name in PER_ATOM or len(array) != len(group) else array[number]
+                )
+                if (value := self._finish(name, value, structure)) is not None:
+                    result[name] = value
+            if "hessian" in wanted:
+                result["hessian"] = self._hessian(structure)
+            results.append(result)
+            start = own.stop
+        return results
 
-    def _derivatives(
-        self, outputs: dict[str, Tensor], batch: dict[str, Tensor], leaves: list[Tensor]
-    ) -> dict[str, np.ndarray]:
-        """Forces, and dE/d(strain) in place of the stress."""
+    def _finish(self, name: str, value: np.ndarray, structure: Structure) -> Any:
+        if name == "stress":
+            return full_3x3_to_voigt_6_stress(value) if structure.has_volume else None
+        if name in self._outputs and self._outputs[name][0] in self._needs_origin:
+            if structure.is_periodic:
+                return None
+            if value.shape == (3,):  # an ion's dipole depends on the origin, which was moved
+                return value + structure.charge * structure.center
+        return float(value) if value.ndim == 0 else value
+
+    def _hessian(self, structure: Structure) -> np.ndarray:
+        """(3 n_atoms, 3 n_atoms). Each copy of the structure in a batch yields one row per pass."""
         key, factor = self._outputs["energy"]
-        by_position, by_pair = torch.autograd.grad(outputs[key].sum(), leaves)
-        arrays = {"forces": by_position.double().numpy(force=True) * (-factor / self._length)}
-        if batch[keys.cell].any():
-            # An offset is added to its pair's vector, so both have the same gradient.
-            products = batch[keys.Rij].detach().double()[:, :, None] * by_pair.double()[:, None]
-            virials = products.new_zeros(len(batch[keys.n_atoms]), 3, 3)
-            virials.index_add_(0, batch[keys.idx_m][batch[keys.idx_i]], products)
-            arrays["stress"] = virials.numpy(force=True) * factor
-        return arrays
-
-    def _result(
-        self,
-        atoms: Atoms,
-        arrays: dict[str, np.ndarray],
-        wanted: set[str],
-        number: int,
-        own_atoms: slice,
-        n_structures: int,
-    ) -> Result:
-        result = {}
-        for name in (name for name in self.properties if name in wanted and name in arrays):
-            array, source = arrays[name], self._outputs.get(name, (name,))[0]
-            per_atom = name in ("forces", "energies", "charges") or len(array) != n_structures
-            value = array[own_atoms] if per_atom else array[number]
-            if name == "stress":
-                if atoms.cell.volume < 1e-12:
-                    continue
-                value = full_3x3_to_voigt_6_stress(value) / atoms.cell.volume
-            elif source in self._needs_origin:
-                if atoms.pbc.any():
-                    continue
-                if value.shape == (3,):  # an ion's dipole depends on the origin, which was moved
-                    charge = structures.conditions_of(atoms)[keys.total_charge]
-                    value = value + charge * structures.center_of(atoms)
-            result[name] = float(value) if value.ndim == 0 else value
-        return result
+        size = 3 * structure.n_atoms
+        n_copies = max(1, min(size, _PAIRS_PER_BATCH // 2 // structure.size))
+        batch, outputs = self._evaluate([structure] * n_copies, differentiate=True)
+        hessian = np.empty((size, size))
+        with torch.enable_grad():
+            forces = forces_and_stress(outputs[key], batch, False, create_graph=True)[keys.forces]
+            for start in range(0, size, n_copies):
+                picked = forces.reshape(n_copies, size).diagonal(start)
+                [rows] = torch.autograd.grad(picked.sum(), batch[keys.R], retain_graph=True)
+                rows = rows.reshape(n_copies, size)[: len(picked)]
+                hessian[start : start + len(picked)] = rows.numpy(force=True)
+        return (hessian + hessian.T) * (-0.5 * factor / self._length**2)
 
 
 def _precision(dtype: str | torch.dtype) -> torch.dtype:
@@ -221,5 +240,5 @@ def _precision(dtype: str | torch.dtype) -> torch.dtype:
     raise ValueError(f"dtype is {dtype!r}, expected 'float32' or 'float64'")
 
 
-def _without(modules: nn.ModuleList, kind: type) -> nn.ModuleList:
-    return nn.ModuleList(module for module in modules if not isinstance(module, kind))
+def _without(modules: nn.ModuleList, *kinds: type) -> nn.ModuleList:
+    return nn.ModuleList(module for module in modules if not isinstance(module, kinds))

@@ -1,6 +1,7 @@
 """From ASE's `Atoms` to the batch that a model takes."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,11 +10,9 @@ from ase.data import atomic_masses, chemical_symbols
 from schnetpack import properties
 from torch import Tensor
 
-from ..data.neighbors import find_pairs
+from ..data.neighbors import PairFinder
 from ..units import conversion
 from .model_file import Description
-
-_MIN_DISTANCE = 0.01  # Å; H2 is 74 times as long
 
 # The keys of `atoms.info` that state each condition.
 _INFO_KEYS = {
@@ -34,60 +33,77 @@ def conditions_of(atoms: Atoms) -> dict[str, float]:
     return found
 
 
-def center_of(atoms: Atoms) -> np.ndarray:
-    """The centre of mass, with the standard masses that training uses."""
-    masses = atomic_masses[atoms.numbers]
-    return np.asarray(masses @ atoms.positions / masses.sum())
+@dataclass(frozen=True)
+class Structure:
+    """One structure: checked, centred, with its pairs, in the model's unit of length."""
+
+    arrays: dict[str, np.ndarray]
+    center: np.ndarray  # of mass, with the standard masses that training uses, in Å
+    has_volume: bool
+
+    @classmethod
+    def of(
+        cls, atoms: Atoms, description: Description, finder: PairFinder | None = None
+    ) -> "Structure":
+        if len(atoms) == 0:
+            raise ValueError("it has no atoms")
+        if unseen := set(atoms.numbers.tolist()) - set(description.elements):
+            raise ValueError(
+                f"it contains {_symbols(unseen)}, but the model was trained on "
+                f"{_symbols(description.elements)}"
+            )
+        masses, scale = atomic_masses[atoms.numbers], conversion("Ang", description.distance_unit)
+        center = masses @ atoms.positions / masses.sum()
+        positions, cell = (atoms.positions - center) * scale, atoms.cell.array * scale
+        i, j, offsets = (finder or PairFinder(description.cutoff))(positions, cell, atoms.pbc)
+        arrays = _conditions(atoms, description) | {
+            properties.n_atoms: np.array([len(atoms)]),
+            properties.Z: atoms.numbers.astype(np.int64),
+            properties.R: positions,
+            properties.cell: cell[None],
+            properties.pbc: atoms.pbc.copy(),
+            properties.idx_i: i,
+            properties.idx_j: j,
+            properties.offsets: offsets,
+        }
+        return cls(arrays, center, bool(cell.any() and abs(np.linalg.det(cell)) > 1e-12))
+
+    @property
+    def n_atoms(self) -> int:
+        return len(self.arrays[properties.Z])
+
+    @property
+    def size(self) -> int:
+        """A measure of the work and the memory that it takes."""
+        return self.n_atoms + len(self.arrays[properties.idx_i])
+
+    @property
+    def is_periodic(self) -> bool:
+        return bool(self.arrays[properties.pbc].any())
+
+    @property
+    def charge(self) -> float:
+        return float(self.arrays[properties.total_charge][0])
 
 
-def to_arrays(atoms: Atoms, description: Description) -> dict[str, np.ndarray]:
-    """One structure, checked, centred, with its pairs, in the model's unit of length."""
-    if len(atoms) == 0:
-        raise ValueError("it has no atoms")
-    if unseen := set(atoms.numbers.tolist()) - set(description.elements):
-        raise ValueError(
-            f"it contains {_symbols(unseen)}, but the model was trained on "
-            f"{_symbols(description.elements)}"
-        )
-    arrays = {}
-    stated = conditions_of(atoms)
+def _conditions(atoms: Atoms, description: Description) -> dict[str, np.ndarray]:
+    arrays, stated = {}, conditions_of(atoms)
     for name, seen in description.conditions.items():
         if name not in stated and len(seen) > 1:
             raise ValueError(f"the model needs atoms.info[{name!r}], one of {seen}")
         value = stated.get(name, seen[0])
         if value not in seen:
             raise ValueError(f"its {name} is {value:g}, but the model was trained on {seen}")
-        arrays[name] = np.array([value])
-
-    scale = conversion("Ang", description.distance_unit)
-    positions, cell = (atoms.positions - center_of(atoms)) * scale, atoms.cell.array * scale
-    i, j, offsets = find_pairs(positions, cell, atoms.pbc, description.cutoff)
-    r_ij = positions.take(j, axis=0) - positions.take(i, axis=0) + offsets
-    squares = np.einsum("pa,pa->p", r_ij, r_ij)
-    if len(i) and squares.min() < (_MIN_DISTANCE * scale) ** 2:
-        pair = squares.argmin()
-        raise ValueError(
-            f"atoms {min(i[pair], j[pair])} and {max(i[pair], j[pair])} coincide: "
-            f"they are {squares[pair] ** 0.5 / scale:.2g} Å apart"
-        )
-    return arrays | {
-        properties.n_atoms: np.array([len(atoms)]),
-        properties.Z: atoms.numbers.astype(np.int64),
-        properties.R: positions,
-        properties.cell: cell[None],
-        properties.pbc: atoms.pbc,
-        properties.idx_i: i,
-        properties.idx_j: j,
-        properties.offsets: offsets,
-    }
+        arrays[name] = np.array([value], np.float64)
+    return arrays
 
 
-def join(structures: Sequence[dict[str, np.ndarray]]) -> dict[str, Tensor]:
-    """The results of `to_arrays` as one batch, in float64."""
-    arrays = {key: np.concatenate([each[key] for each in structures]) for key in structures[0]}
-    n_atoms, numbers = arrays[properties.n_atoms], np.arange(len(structures))
-    n_pairs = [len(each[properties.idx_i]) for each in structures]
-    first_atom = np.repeat(n_atoms.cumsum() - n_atoms, n_pairs)
+def join(structures: Sequence[Structure]) -> dict[str, Tensor]:
+    """One batch, in float64."""
+    parts = [structure.arrays for structure in structures]
+    arrays = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    n_atoms, numbers = arrays[properties.n_atoms], np.arange(len(parts))
+    first_atom = np.repeat(n_atoms.cumsum() - n_atoms, [len(p[properties.idx_i]) for p in parts])
     arrays[properties.idx_i] += first_atom
     arrays[properties.idx_j] += first_atom
     arrays |= {properties.idx: numbers, properties.idx_m: np.repeat(numbers, n_atoms)}

@@ -4,14 +4,13 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
-from ..inference.predictor import load_model
+from ..inference.predictor import DERIVATIVES, load_model, why_missing
 from ..inference.structures import conditions_of
-
-_DERIVATIVES = {"forces", "stress"}
 
 
 class SaVeNetCalculator(Calculator):
@@ -32,7 +31,7 @@ class SaVeNetCalculator(Calculator):
         super().__init__()
         self.predictor = load_model(ckpt, device, dtype, trusted)
         self.implemented_properties = list(self.predictor.properties)
-        self._wanted = set(self.implemented_properties) - _DERIVATIVES
+        self._wanted = set(self.implemented_properties) - DERIVATIVES
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         changes = list(super().check_state(atoms, tol))
@@ -52,8 +51,11 @@ class SaVeNetCalculator(Calculator):
         try:
             return super().get_property(name, atoms, allow_calculation)
         except PropertyNotImplementedError:
-            needs = "a cell with a volume" if name == "stress" else "a structure without pbc"
-            raise PropertyNotImplementedError(f"{name} needs {needs}") from None
+            raise PropertyNotImplementedError(why_missing(name)) from None
+
+    def get_hessian(self, atoms: Atoms | None = None) -> np.ndarray:
+        """Second derivatives of the energy by the positions, (3 n_atoms, 3 n_atoms) in eV/Å²."""
+        return np.asarray(self.get_property("hessian", atoms))
 
     def calculate(
         self,
@@ -66,7 +68,8 @@ class SaVeNetCalculator(Calculator):
         if self.atoms is None:
             raise ValueError("there are no atoms to calculate")
         self.results = {}
-        # Once forces have been asked for, they will be again: one pass then gives everything.
-        if _DERIVATIVES & set(properties):
-            self._wanted = set(self.implemented_properties)
-        [self.results] = self.predictor.predict([self.atoms], self._wanted)
+        # What was asked for once will be again, and one pass then gives everything.
+        if "stress" in properties or ("forces" in properties and self.atoms.pbc.any()):
+            self._wanted |= {"forces", "stress"}
+        self._wanted |= set(properties) & {"forces"}
+        [self.results] = self.predictor.predict([self.atoms], self._wanted | set(properties))

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from ase.data import chemical_symbols
 from schnetpack import properties
+from schnetpack.atomistic import Forces
 
 from ..data.module import CachedDataModule
 from ..data.statistics import N_ELEMENTS
+from ..heads.forces import ForceHead
 from ..inference.model_file import Description
 
 log = logging.getLogger(__name__)
@@ -39,11 +41,18 @@ def describe(
     for name in (properties.total_charge, properties.spin_multiplicity):
         if name in database.load_properties:
             conditions[name] = _values(data.train_dataset, name)
+    units = {name: database.units.get(label) for name, label in targets.items()}
+    for head in model.output_modules:
+        if isinstance(head, ForceHead | Forces) and head.energy_key not in units:
+            # Its derivatives fix the energy up to a constant, and so its unit.
+            forces, stress = (units.get(name) for name in (properties.forces, properties.stress))
+            length = database.distance_unit
+            units[head.energy_key] = f"{forces} {length}" if forces else f"{stress} {length}^3"
     return Description(
         architecture=architecture,
         cutoff=_cutoff(model, data),
         distance_unit=database.distance_unit,
-        units={name: database.units.get(label) for name, label in targets.items()},
+        units=units,
         elements=elements,
         conditions=conditions,
         equilibrium_only=data.equilibrium_only,

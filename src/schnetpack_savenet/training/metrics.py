@@ -24,8 +24,9 @@ class Errors:
     def summary(self) -> dict[str, dict[str, float]]:
         summary = {}
         for name, sums in self._sums.items():
-            mae, mse = (sums[1:] / sums[0]).tolist()
-            summary[name] = {"mae": mae, "rmse": mse**0.5, "mse": mse}
+            if sums[0]:
+                mae, mse = (sums[1:] / sums[0]).tolist()
+                summary[name] = {"mae": mae, "rmse": mse**0.5, "mse": mse}
         return summary
 
     def write(self, path: Path, units: Mapping[str, str | None]) -> None:

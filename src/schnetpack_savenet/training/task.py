@@ -11,6 +11,7 @@ import hydra
 import numpy as np
 import torch
 from schnetpack import properties
+from schnetpack.atomistic import Forces
 from schnetpack.task import AtomisticTask, UnsupervisedModelOutput
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
@@ -23,16 +24,18 @@ from ..inference.model_file import Description, ModelFile
 from ..inference.structures import narrow
 from ..representation.savenet import DirectionNoise
 from .description import describe
+from .fine_tuning import Pretrained
 from .metrics import Errors
 from .muon import Muon
 from .schedule import WarmupDecay, progress
+from .targets import Target, drop_idle_heads, sizes_key, trainable
 
 
 class Task(AtomisticTask):
     """Trains `model`, and validates, tests and saves `averaged`, a running average of it.
 
-    It takes the arguments of `schnetpack.AtomisticTask`, and `architecture`: the config that
-    `model` was built from, which goes into the model file.
+    It takes the arguments of `schnetpack.AtomisticTask`; `architecture`, the config that `model`
+    was built from, which goes into the model file; and `pretrained`, a model to start from.
     """
 
     description: Description
@@ -40,21 +43,20 @@ class Task(AtomisticTask):
     _classes_in_use: ClassVar[set[type]] = set()
 
     def __init__(
-        self, model: nn.Module, outputs: Sequence[Any], architecture: dict[str, Any], **options: Any
+        self,
+        model: nn.Module,
+        outputs: Sequence[Any],
+        architecture: dict[str, Any],
+        pretrained: str | None = None,
+        **options: Any,
     ) -> None:
         # Hydra must not instantiate `architecture`, so it leaves `outputs` to us as well.
         outputs = [hydra.utils.instantiate(o) if isinstance(o, dict) else o for o in outputs]
         super().__init__(model, outputs, **options)
-        self.architecture = portable(architecture)
+        self.architecture, self.pretrained = portable(architecture), pretrained
         self.average_decay = 0.0  # set by the WeightAverage callback
         self.schedule: Any = None
         self._schedule_state: dict[str, Any] | None = None
-        self._noises = [each for each in model.modules() if isinstance(each, DirectionNoise)]
-        self._targets = {
-            output.name: output.target_property
-            for output in self.outputs
-            if not isinstance(output, UnsupervisedModelOutput)
-        }
         self._classes_in_use.update(type(module) for module in model.modules())
 
     def save_hyperparameters(self, *args: Any, **kwargs: Any) -> None:
@@ -67,12 +69,35 @@ class Task(AtomisticTask):
     def setup(self, stage: str | None = None) -> None:
         if hasattr(self, "averaged"):
             return
-        if not self._data.train_dataset.stages.per_structure:  # those might make labels
-            for _ in self._data.scan(list(self._targets.values())):
-                pass
-        self.description = describe(self.model, self.architecture, self._targets, self._data)
-        self.model.initialize_transforms(self._data)
+        data = self._data
+        start = self.pretrained and Pretrained(data.launch_dir / Path(self.pretrained).expanduser())
+        if start:
+            start.check(data)
+            self.model, self.architecture = start.adopt(self.architecture)
+        self._choose_targets(data)
+        self.description = describe(self.model, self.architecture, self._targets, data)
+        self.model.initialize_transforms(data)
+        if start:
+            self.description = start.hand_over(self.model, self.description, data)
         self.averaged = copy.deepcopy(self.model).requires_grad_(False)
+        self._noises = [each for each in self.model.modules() if isinstance(each, DirectionNoise)]
+        if start:  # it would only disturb what the model has learned
+            self._noises = []
+
+    def _choose_targets(self, data: Any) -> None:
+        if any(isinstance(output, Target) for output in self.outputs):
+            self.outputs = nn.ModuleList(trainable(self.outputs, data.training_labels()))
+            names = {output.name for output in self.outputs}
+            self.architecture = drop_idle_heads(self.model, self.architecture, names)
+            self.grad_enabled = bool(self.model.required_derivatives)
+        self._targets = {
+            output.name: output.target_property
+            for output in self.outputs
+            if not isinstance(output, UnsupervisedModelOutput)
+        }
+        if not data.train_dataset.stages.per_structure:  # those might make labels
+            next(data.scan(list(self._targets.values())))
+        self._incomplete = data.incomplete_labels(self._targets.values())
 
     # Steps
 
@@ -86,6 +111,10 @@ class Task(AtomisticTask):
         with torch.set_grad_enabled(subset == "train" or self.grad_enabled):
             predicted = model(batch)
         model.do_postprocessing = True
+        for head in model.output_modules:
+            if isinstance(head, Forces) and head.calc_stress:  # it divides by a signed volume
+                handedness = torch.linalg.det(batch[properties.cell]).sign()[:, None, None]
+                predicted[head.stress_key] = predicted[head.stress_key] * handedness
 
         for name, label in self._targets.items():
             if labels[label].numel() != predicted[name].numel():
@@ -93,12 +122,26 @@ class Task(AtomisticTask):
                     f"the model gives {name!r} the shape {tuple(predicted[name].shape)}, "
                     f"but the batch's {label!r} has {tuple(labels[label].shape)}"
                 )
-            predicted[name] = predicted[name].double()
-            labels[label] = labels[label].view_as(predicted[name])
+            values, sizes = labels[label].view_as(predicted[name]), batch[properties.n_atoms]
+            if label in self._incomplete:
+                present = ~values.reshape(len(values), -1)[:, 0].isnan()
+                sizes = sizes[present] if len(present) == len(sizes) else sizes
+                predicted[name], values = predicted[name][present], values[present]
+            predicted[name], labels[label] = predicted[name].double(), values
+            labels[sizes_key(label)] = sizes
         if "considered_atoms" in batch:
             labels["considered_atoms"] = batch["considered_atoms"]
         predicted, labels = self.apply_constraints(predicted, labels)
         return predicted, labels
+
+    def loss_fn(self, pred: Batch, batch: Batch) -> Any:
+        """An output with no label in this batch adds an empty sum, where a mean would be NaN."""
+        return sum(
+            output.calculate_loss(pred, batch)
+            if pred[output.name].numel()
+            else pred[output.name].sum()
+            for output in self.outputs
+        )
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         done = progress(self.trainer)

@@ -1,0 +1,118 @@
+"""The data module of `experiment=forcefield`: a user's own files."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from schnetpack.data import AtomsDataModule, SplittingStrategy
+
+from ..files import digest, sole_writer
+from .database import Database
+from .importing.options import Options
+from .importing.writer import N_TEST, DataError, Import
+from .splits import Size, count_of
+
+log = logging.getLogger(__name__)
+
+_IMPORT_VERSION = 1  # raise it when the same files would be imported differently
+_HELD_OUT = 0.05  # for validation, and for testing where there is no test file
+_MAX_HELD_OUT = 2000
+
+type Paths = str | Sequence[str]
+
+
+class _TestRowsLast(SplittingStrategy):
+    """Random, except that rows from test files are the test set and nothing else."""
+
+    def split(self, dataset: Database, *sizes: int) -> list[list[int]]:
+        n_train, n_val, n_test = sizes
+        n_own = len(dataset) - dataset.metadata[N_TEST]
+        order = [*torch.randperm(n_own).tolist(), *range(n_own, len(dataset))]
+        # Held-out rows come from the end, so that they do not depend on `n_train`.
+        first_test = min(n_own, len(order) - n_test)
+        return [
+            order[:n_train],
+            order[first_test - n_val : first_test],
+            order[first_test:][:n_test],
+        ]
+
+
+class FileData(AtomsDataModule):
+    """Imports any files that `savenet import` reads, once, into a database under `import_dir`."""
+
+    def __init__(
+        self,
+        datapath: Paths,
+        import_dir: str,
+        test_datapath: Paths | None = None,
+        launch_dir: str = ".",
+        batch_size: int | None = None,
+        atoms_per_batch: int = 128,
+        **options: Any,
+    ) -> None:
+        """
+        Args:
+            datapath: the files to train on.
+            import_dir: where imported databases are kept.
+            test_datapath: the files to test on; by default a part of the others is held out.
+            launch_dir: where relative paths start.
+            batch_size: by default, as many structures as hold about `atoms_per_batch` atoms.
+            atoms_per_batch: see `batch_size`.
+            options: the fields of `Options`, and the arguments of `AtomsDataModule`.
+        """
+        names = [field.name for field in dataclasses.fields(Options)]
+        self.options = Options(**{name: options.pop(name, None) for name in names})
+        self.files, self.test_files = (_paths(launch_dir, p) for p in (datapath, test_datapath))
+        if not self.files:
+            raise ValueError("data.datapath names no file")
+        contents = [[digest(path) for path in files] for files in (self.files, self.test_files)]
+        if set(contents[0]) & set(contents[1]):
+            raise ValueError("data.test_datapath holds a file that data.datapath holds too")
+        shape = json.dumps([_IMPORT_VERSION, contents, dataclasses.asdict(self.options)])
+        name = f"imported-{hashlib.sha256(shape.encode()).hexdigest()[:20]}.db"
+        options.setdefault("splitting", _TestRowsLast())
+        super().__init__(str(Path(launch_dir, import_dir, name)), batch_size, **options)
+        self.atoms_per_batch = atoms_per_batch
+
+    def prepare_data(self) -> None:
+        path = Path(self.datapath)
+        with sole_writer(path):
+            if path.exists():
+                return
+            job = Import(self.options)
+            job.write(path, self.files, self.test_files)
+            if not job.labels - {"total_charge"}:
+                path.unlink()
+                raise DataError(f"there is no energy, force, stress or dipole to train on:\n{job}")
+            log.info("Imported\n%s", job)
+
+    def split_sizes(self, database: Database) -> list[Size]:
+        from_files = database.metadata[N_TEST]
+        n_own = len(database) - from_files
+        default = max(1, min(_MAX_HELD_OUT, round(_HELD_OUT * n_own)))
+        n_train, n_val = (count_of(size, n_own) for size in (self.num_train, self.num_val))
+        n_val = default if n_val is None else n_val
+        n_test = count_of(self.num_test, from_files or n_own)
+        n_test = (from_files or default) if n_test is None else n_test
+        spare = n_own - n_val - (0 if from_files else n_test)
+        if spare < (n_train or 1) or 0 < from_files < n_test:
+            raise ValueError(
+                f"{n_own} structures and {from_files} from test files are too few for "
+                f"{n_train or 'any'} to train on, {n_val} to validate and {n_test} to test"
+            )
+        return [spare if n_train is None else n_train, n_val, n_test]
+
+    def choose_batch_sizes(self, mean_atoms: float) -> None:
+        self.batch_size = self.batch_size or max(1, round(self.atoms_per_batch / mean_atoms))
+        self.val_batch_size = self.val_batch_size or 4 * self.batch_size
+        self.test_batch_size = self.test_batch_size or self.val_batch_size
+
+
+def _paths(root: str, given: Paths | None) -> list[Path]:
+    names = [given] if isinstance(given, str | Path) else given or []
+    return [Path(root, Path(name).expanduser()) for name in names]
