@@ -1,6 +1,8 @@
 import contextlib
+import io
 import itertools
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -95,3 +97,37 @@ def qm9_run(runs):
     """The main job, by the real executable."""
     overrides = ["experiment=qm9", "model/representation=savenet", "trainer.max_epochs=4"]
     return runs.command("main", *overrides, *SMALL_QM9)
+
+
+def example(name, *arguments):
+    """Run a file of examples/ in this process, and return what it prints."""
+    path = Path(__file__).parents[1] / "examples" / f"{name}.py"
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as output:
+        patch.setattr(sys, "argv", [str(path), *map(str, arguments)])
+        runpy.run_path(str(path))
+    return output.getvalue()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared/data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
+
+
+FORCEFIELD = ["experiment=forcefield", "data.batch_size=8", "globals.lr=0.01"]
+
+
+@pytest.fixture(scope="session")
+def water_run(runs):
+    """A force field with dipoles from GFN2-xTB, by the real executable."""
+    example("make_data", "water", runs.folder / "water.xyz", "--frames=120")
+    return runs.command("water", *FORCEFIELD, "data.datapath=water.xyz", "trainer.max_epochs=40")
+
+
+@pytest.fixture(scope="session")
+def copper_run(runs):
+    """A force field with stress from EMT."""
+    example("make_data", "copper", runs.folder / "copper.xyz", "--frames=120")
+    return runs.here("copper", *FORCEFIELD, "data.datapath=copper.xyz", "trainer.max_epochs=20")

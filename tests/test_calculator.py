@@ -114,6 +114,8 @@ def test_leaves_torchs_settings_alone(path, default):
         (Atoms("H2", [[0, 0, 0], [1, 0, 0]], charges=[-1, 0]), "total_charge is -1"),
         (Atoms("H", pbc=True), "does not span"),
         (bulk("Cu", a=0.05, cubic=True), "collapsed"),
+        (bulk("Cu", a=0.36, cubic=True).repeat(12), "collapsed"),
+        (Atoms("H20000", np.random.default_rng(0).uniform(0, 3, (20000, 3))), "collapsed"),
     ],
 )
 def test_bad_structures_get_their_cause(path, atoms, message):
@@ -143,3 +145,32 @@ def test_a_qm9_model_says_once_what_its_forces_are_worth(qm9_run, caplog):
             forces(calc, molecule(name))
     assert ["equilibrium" in record.message for record in caplog.records] == [True]
     assert "dipole" not in calc.implemented_properties
+
+
+@given(seed=st.integers(0, 10**6))
+def test_a_list_with_a_skin_is_never_stale(seed):
+    rng, finder = np.random.default_rng(seed), PairFinder(4.0, skin=0.5)
+    atoms = rattled(bulk("Cu", cubic=True).repeat((2, 1, 1)))
+    for change in rng.integers(8, size=40):
+        if change == 0:
+            atoms.set_cell(atoms.cell * rng.uniform(0.98, 1.02), scale_atoms=rng.random() < 0.5)
+        elif change == 1:
+            atoms.pbc = rng.random(3) < 0.7
+        elif change == 2:
+            atoms.wrap()
+        elif change == 3:
+            atoms = atoms[rng.permutation(len(atoms))]
+        atoms.positions += rng.normal(0, 0.03, atoms.positions.shape)
+        lists = [f(atoms.positions, atoms.cell.array, atoms.pbc) for f in (finder, PairFinder(4.0))]
+        kept, fresh = (sorted(np.column_stack(each).round(8).tolist()) for each in lists)
+        assert kept == fresh
+
+
+def test_a_large_hessian_takes_several_passes(path):
+    atoms = rattled(bulk("Cu", cubic=True).repeat((2, 2, 1)))
+    hessian = SaVeNetCalculator(path).get_hessian(atoms)
+    exact = SaVeNetCalculator(path, dtype="float64")
+    direction = np.random.default_rng(0).normal(size=(16, 3))
+    ahead, behind = (Atoms(atoms, positions=atoms.positions + h * direction) for h in (1e-5, -1e-5))
+    expected = (forces(exact, behind) - forces(exact, ahead)).ravel() / 2e-5
+    assert np.linalg.norm(hessian @ direction.ravel() - expected) < 1e-4 * np.linalg.norm(expected)

@@ -161,3 +161,11 @@ def test_charges_add_up_and_move_an_ions_dipole(calc):
     assert neutral["charges"].sum() == pytest.approx(0, abs=1e-12)
     assert here["charges"].sum() == pytest.approx(1)
     assert_allclose(there["dipole"] - here["dipole"], [2, 0, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("atoms", [*symmetric_structures(), rattled("CH3OH"), triclinic()])
+def test_the_hessian_is_the_derivative_of_the_forces(calc, atoms):
+    steps = 1e-5 * np.eye(3 * len(atoms)).reshape(-1, len(atoms), 3)
+    moved = [Atoms(atoms, positions=atoms.positions + step) for step in (*steps, *-steps)]
+    ahead, behind = np.split(np.array([r["forces"].ravel() for r in predict(calc, *moved)]), 2)
+    assert_allclose(calc.get_hessian(atoms), (behind - ahead) / 2e-5, atol=1e-5)

@@ -2,17 +2,14 @@
 
 import json
 import shutil
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import ase.db
 import numpy as np
 import pytest
 import torch
 from ase import units
-from conftest import SMALL_QM9, TINY, configure
+from conftest import SMALL_QM9, TINY, configure, example
 from hydra import compose, initialize_config_dir
 from hydra.errors import MissingConfigException
 from schnetpack.datasets import QM9
@@ -57,8 +54,7 @@ def check_metrics(run, name=QM9.U0):
 def test_the_main_job(qm9_run):
     check_metrics(qm9_run)
     assert metrics(qm9_run)["mae"] < 0.6
-    example = Path(__file__).parents[1] / "examples/qm9_energies.py"
-    output = subprocess.check_output([sys.executable, example, qm9_run], text=True)
+    output = example("qm9_energies", qm9_run)
     assert f"{1000 * metrics(qm9_run)['mae']:.1f} meV" in output
 
 

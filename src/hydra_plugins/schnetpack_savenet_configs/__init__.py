@@ -4,32 +4,35 @@ Hydra imports this in every Hydra program on the machine, so it must stay light.
 """
 
 import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 
+# The config packages of SchNetPack's commands, and where ours for each of them are.
+_APPS = {"schnetpack.configs": ".", "schnetpack.md.md_configs": "md"}
+
 
 class SaVeNetSearchPath(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         main = [entry.path for entry in search_path.get_path() if entry.provider == "main"]
-        if not any(_is_schnetpack(path) for path in main):
+        ours = [folder for path in main for app, folder in _APPS.items() if _is_in(path, app)]
+        if not ours:
             return
         # SchNetPack's train.yaml reads this, and only shells set it.
         os.environ.setdefault("PWD", str(Path.cwd()))
-        # The user's own configs come first, so that ours never shadow them.
+        # The user's own configs come first, so that ours never shadow them. spkmd's main file is
+        # called config.yaml, like the record in every run's folder, so there only ours may serve.
         for folder in (Path.cwd(), Path.cwd() / "configs"):
-            if folder.is_dir():
+            if folder.is_dir() and ours != ["md"]:
                 search_path.append("user", f"file://{folder}")
-        search_path.append("schnetpack-savenet", f"file://{_configs()}")
+        search_path.append("schnetpack-savenet", f"file://{_configs() / ours[0]}")
 
 
-def _is_schnetpack(path: str) -> bool:
-    return path.startswith("pkg://schnetpack.") or Path(path).parts[-2:] == (
-        "schnetpack",
-        "configs",
-    )
+def _is_in(path: str, package: str) -> bool:
+    return re.sub(r"[/\\]", ".", path).endswith(f".{package}")
 
 
 def _configs() -> Path:

@@ -45,6 +45,10 @@ class _TestRowsLast(SplittingStrategy):
 class FileData(AtomsDataModule):
     """Imports any files that `savenet import` reads, once, into a database under `import_dir`."""
 
+    batch_size: int
+    val_batch_size: int
+    test_batch_size: int
+
     def __init__(
         self,
         datapath: Paths,

@@ -63,7 +63,7 @@ class PairFinder:
         if too_dense or heights.min() < _MIN_CELL_HEIGHT * self._angstrom:
             raise ValueError(
                 f"the cell has collapsed: it has {len(positions) / volume:.3g} atoms per unit "
-                f"volume (the limit is {_MAX_DENSITY} per Å³), between faces {heights.round(3)} apart"
+                f"volume (the limit is {_MAX_DENSITY} per Å³), and faces {heights.round(3)} apart"
             )
         return np.asarray(box)
 

@@ -166,10 +166,10 @@ class Predictor:
         """The model's inputs, with what it added to them, and its outputs."""
         batch = narrow(join(group), self.dtype)
         batch = {key: value.to(self.device) for key, value in batch.items()}
-        for key in LEAVES:
-            batch[key].requires_grad_(differentiate)
+        leaves = {key: batch[key].requires_grad_(differentiate) for key in LEAVES}
         with torch.set_grad_enabled(differentiate or bool(self.model.required_derivatives)):
-            return batch, self.model(batch)
+            outputs = self.model(batch)
+        return batch | leaves, outputs  # a postprocessor may have put copies in their place
 
     def _run(self, group: Sequence[Structure], wanted: set[str]) -> list[Result]:
         differentiate = bool(wanted & {"forces", "stress"})

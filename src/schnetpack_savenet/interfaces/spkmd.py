@@ -46,5 +46,5 @@ class SaVeNetMDCalculator(MDCalculator):
                 array = voigt_6_to_full_3x3_stress(np.array(values))
             else:
                 array = np.concatenate(values) if name in PER_ATOM else np.vstack(values)
-            self.results[name] = torch.from_numpy(array).to(system.positions)
+            self.results[name] = torch.from_numpy(array).to(system.positions).contiguous()
         self._update_system(system)

@@ -47,13 +47,13 @@ def _wanted(ctx: Any) -> tuple[bool, ...]:
     nodes = iter(ctx.next_functions)  # one for each input that is a tensor
     used = []
     for shape, needed in zip(ctx.shapes, wanted, strict=True):
-        node = None if shape is None else next(nodes)[0]
+        node: Any = None if shape is None else next(nodes)[0]
         # The engine does not answer for leaves, which have a `variable`.
         used.append(needed and (hasattr(node, "variable") or _will_run(node)))
     return tuple(used)
 
 
-_will_run = torch._C._will_engine_execute_node  # type: ignore[attr-defined]
+_will_run = torch._C._will_engine_execute_node
 
 
 def run(

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import cast
 
 import torch
 from schnetpack import properties
@@ -165,7 +166,8 @@ class SaVeNet(nn.Module):
         if numbers.is_cpu and len(numbers) > N_ELEMENTS and not self.electronic_embeddings:
             # So far atoms differ only by element, so the first MLP runs once per element.
             elements, kinds = numbers.unique(return_inverse=True)
-            x = self.layers[0].message(ops, self.embedding(elements)).index_select(0, kinds)
+            first = cast(Layer, self.layers[0])
+            x = first.message(ops, self.embedding(elements)).index_select(0, kinds)
         v = self.direction_noise(numbers)
         for layer in self.layers:
             (s, v), x = layer(ops, s, v, x), None

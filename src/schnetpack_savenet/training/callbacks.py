@@ -42,7 +42,7 @@ class Checkpoints(ModelCheckpoint):
         if self.best_model_score != before and trainer.state.fn == TrainerFn.FITTING:
             pl_module.save_model(self.model_path)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.fast_dev_run:
             return
         last = str(Path(self.dirpath or ".", "last.ckpt"))

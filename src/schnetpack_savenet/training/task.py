@@ -39,6 +39,8 @@ class Task(AtomisticTask):
     """
 
     description: Description
+    outputs: Any
+    _targets: dict[str, str]  # the label that each output is trained on
     # The classes of models that this process has built are safe for it to build again.
     _classes_in_use: ClassVar[set[type]] = set()
 

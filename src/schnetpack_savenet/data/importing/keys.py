@@ -17,13 +17,16 @@ _WORDS = {
     "charge": {"charge"},
 }
 # Beside such a word, these say that the field is the reference label...
-_REFERENCE = set(
-    ["ref", "reference", "dft", "qm", "true", "target", "total", "potential", "moment", "vector", "tensor", "xtb", "pbe", "pbesol", "scan", "r2scan", "b3lyp", "mp2", "ccsd", "vasp", "castep", "aims", "orca", "cp2k", "qe"]
-)
+_REFERENCE = {
+    *("ref", "reference", "true", "target", "total", "potential", "moment", "vector", "tensor"),
+    *("dft", "qm", "xtb", "pbe", "pbesol", "scan", "r2scan", "b3lyp", "mp2", "ccsd"),
+    *("vasp", "castep", "aims", "orca", "cp2k", "qe"),
+}
 # ...and these that it is something else.
-_OTHER = set(
-    ["free", "kinetic", "fermi", "cut", "cutoff", "tol", "per", "atom", "atomic", "local", "node", "error", "err", "var", "std", "sigma", "weight", "calculate", "config", "max", "rms", "mix"]
-)
+_OTHER = {
+    *("free", "kinetic", "fermi", "per", "atom", "atomic", "local", "node", "max", "rms"),
+    *("error", "err", "var", "std", "sigma", "weight", "cut", "cutoff", "tol", "calculate"),
+}
 
 
 def words_of(key: str) -> set[str]:

@@ -24,6 +24,14 @@ MAX_ATOMS = 1_000_000  # in one frame
 LENGTH, ENERGY = "_length", "_energy"  # keys of `Frame.units` that cover every field
 
 
+class FrameError(ValueError):
+    """A fault that was found ahead of the frames being read."""
+
+    def __init__(self, index: int, message: str) -> None:
+        super().__init__(message)
+        self.index = index
+
+
 @dataclass
 class Frame:
     atoms: Atoms
@@ -87,14 +95,20 @@ def _parse_comment(line: str) -> dict[str, Any]:
 
 def _read_with_ase(path: Path, kind: str) -> Iterator[Frame]:
     units: dict[str, str | None] = {LENGTH: "Ang", ENERGY: "eV"} if "vasp" in kind else {}
+    if kind == "vasp-xml":  # ASE passes over an unfinished step, or trips on it
+        with open_with_compression(str(path), "rb") as file:
+            _check_xml(file)
     for atoms in ase.io.iread(str(path), ":", kind, parallel=False, do_not_split_by_at_sign=True):
         yield _frame(atoms, units=units)
-    if kind == "vasp-xml":  # ASE passes over an unfinished step in silence
-        with open_with_compression(str(path), "rb") as file:
-            try:
-                expat.ParserCreate().ParseFile(file)
-            except expat.ExpatError as error:
-                raise ValueError(f"the file is cut short or damaged ({error})") from None
+
+
+def _check_xml(file: IO[Any]) -> None:
+    parser, steps = expat.ParserCreate(), []
+    parser.EndElementHandler = lambda name: steps.append(name) if name == "calculation" else None
+    try:
+        parser.ParseFile(file)
+    except expat.ExpatError as error:
+        raise FrameError(len(steps), f"the file is cut short or damaged ({error})") from None
 
 
 def _read_database(path: Path) -> Iterator[Frame]:
@@ -170,7 +184,7 @@ def _read_npz(path: Path) -> Iterator[Frame]:
         }
         for _ in range(n_frames):
             row = {name: next(stream) for name, stream in streams.items()}
-            numbers = row.pop(numbers_key, None) if shared is None else shared
+            numbers = row.pop(numbers_key) if shared is None else shared
             real = numbers > 0  # smaller molecules are padded
             atoms = Atoms(numbers[real], row.pop(positions_key)[real])
             for name in row.keys() & {"F", "forces"}:

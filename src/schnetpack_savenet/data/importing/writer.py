@@ -17,7 +17,7 @@ from ...units import conversion
 from .keys import Keys
 from .labels import STANDARD, label_of, structure_of, unit_of
 from .options import Options, spelled
-from .readers import Frame, frames
+from .readers import Frame, FrameError, frames
 
 # Keys of the database's metadata.
 N_TEST = "n_test"  # so many of the last rows came from test files
@@ -110,8 +110,9 @@ class Import:
                     yield atoms, data
                 report.n_frames += 1
         except Exception as error:  # parsers meet a bad file with any kind of exception
-            cause = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
-            raise DataError(f"{path}, frame {report.n_frames + 1}: {cause}") from error
+            index = error.index if isinstance(error, FrameError) else report.n_frames
+            cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            raise DataError(f"{path}, frame {index + 1}: {cause}") from error
         if not report.n_frames:
             raise DataError(f"{path} holds no frames")
 

@@ -51,7 +51,7 @@ def over_pairs(
     rows: Tensor,
     table: tuple[int, int],
 ) -> Loop:
-    """`table` gives the number of table rows, and how many a pair reads from its entry in `rows`."""
+    """`table` is the number of table rows, and how many a pair reads from its entry in `rows`."""
     i, j, row = (each.numpy().astype(np.int64, copy=False) for each in (idx_i, idx_j, rows))
     _check("idx_i", i, len(row), n_atoms)
     _check("idx_j", j, len(row), n_atoms)

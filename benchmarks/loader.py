@@ -1,0 +1,29 @@
+"""Molecules per second from one process: the cache against SchNetPack's loader, on all of QM9."""
+
+import contextlib
+import itertools
+import tempfile
+import time
+
+import hydra
+from common import configure, hardware, load_data
+
+
+def rate(loader, n_batches):
+    start = time.perf_counter()
+    count = sum(len(batch["_n_atoms"]) for batch in itertools.islice(loader, n_batches))
+    return count / (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    config = configure("experiment=qm9", "data.batch_size=64", "data.num_workers=0")
+    start = time.perf_counter()
+    cached = load_data(config)
+    print(
+        f"{hardware()}\nopening, or first building, the data: {time.perf_counter() - start:.0f} s"
+    )
+    print(f"cache, a shuffled epoch: {rate(cached.train_dataloader(), None):,.0f} molecules/s")
+    stock = hydra.utils.instantiate(config.data, split_file=None)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # for its lock file
+        stock.setup()
+    print(f"SchNetPack's loader: {rate(stock.train_dataloader(), 30):,.0f} molecules/s")
