@@ -7,9 +7,10 @@ import pytest
 import torch
 from schnetpack import nn as snn
 
-from schnetpack_savenet.ops import definition, fused, spline
+from schnetpack_savenet.ops import cpu, definition, fused, spline
 from schnetpack_savenet.ops.cpu import threads
 from schnetpack_savenet.ops.pairs import mirrored
+from schnetpack_savenet.ops.program import Operand, Output, Place, trace
 
 CUTOFF, N_RBF = 5.0, 8
 
@@ -47,7 +48,7 @@ def layer(backend, indices, distances, frame, mix, s, v, x, weight, bias):
     else:
         ops = definition.Operators(*pairs, basis)
     s, u = ops.interact(s, v, x, weight)
-    gates, s, u = ops.invariants(ops.activate(s, bias), u)
+    gates, s, u = ops.invariants(s, u)
     return ops.update(s, v, u, gates, bias)
 
 
@@ -106,15 +107,15 @@ def test_nothing_with_channels_is_stored_per_pair():
     assert 0 < max(sizes) < 1000 * 32
 
 
-def test_sigmoid_over_its_whole_range():
-    for dtype, tolerance in [(torch.float32, 3e-6), (torch.float64, 1e-14)]:
-        z = torch.cat(
-            [torch.linspace(-45, 45, 7 * 99), torch.tensor([1e30, 60, 0, -0.0] + [1] * 3)]
-        )
-        z = z.to(dtype).view(-1, 7)
-        got = fused.Operators.activate(None, z, z.new_zeros(7))
-        torch.testing.assert_close(got, torch.nn.functional.silu(z), rtol=tolerance, atol=0)
-        assert fused.Operators.activate(None, z * torch.nan, z.new_zeros(7)).isnan().all()
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 3e-6), (torch.float64, 1e-14)])
+def test_sigmoid_over_its_whole_range(dtype, tolerance):
+    operand = Operand(Place.ATOM, 1)
+    program = trace(lambda z: [Output(operand, (z[0].sigmoid(),))], operand)
+    z = torch.cat([torch.linspace(-45, 45, 997), torch.tensor([torch.inf, 60, torch.nan])]).to(
+        dtype
+    )
+    [got] = cpu.run(program, cpu.over_atoms(125, 8), [z.shape], [z])
+    torch.testing.assert_close(got, z.sigmoid(), rtol=tolerance, atol=0, equal_nan=True)
 
 
 def test_bad_indices_and_shapes_are_refused():
@@ -122,7 +123,7 @@ def test_bad_indices_and_shapes_are_refused():
     with pytest.raises(IndexError, match="idx_j runs from"):
         layer(fused, (n_atoms, i, j + n_atoms), *inputs)
     inputs[5] = inputs[5][:-1]
-    with pytest.raises(ValueError, match=r"got \(4, 21\).*expected 5 x 3 x 7"):
+    with pytest.raises(ValueError, match=r"got \(4, 21\).*expected 105 values"):
         layer(fused, (n_atoms, i, j), *inputs)
 
 
@@ -151,8 +152,8 @@ def test_spline_follows_its_basis_or_stands_aside():
 def test_compiled_kernels_are_cached_and_damaged_ones_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("SAVENET_CACHE", str(tmp_path))
     script = (
-        "import torch; from schnetpack_savenet.ops import fused;"
-        "assert fused.Operators.activate(None, torch.ones(2, 8), torch.zeros(8)).min() > 0.73"
+        "import torch; from schnetpack_savenet.ops.spline import locate;"
+        "assert abs(locate(torch.ones(1), torch.ones(1), 5.0, 64)[1].sum() - 1) < 1e-6"
     )
 
     def run():

@@ -5,7 +5,7 @@ defaults:
   - /savenet/host@_global_
   - /recipe: fast
   - override /model: nnp
-  - override /model/representation: savenet
+  - override /model/representation: savenet_small
   - override /data: files
   - override /task/scheduler: null
   - _self_
@@ -17,6 +17,7 @@ run:
 
 globals:
   cutoff: 5.0
+  lr: 8e-3
   energy_weight: 2.0  # per atom
   forces_weight: 1.0
   stress_weight: 5.0
@@ -31,13 +32,16 @@ data:
 trainer:
   default_length:
     max_epochs: -1
-    max_time: "00:00:28:00"
+    max_time: "00:00:25:00"
 
 callbacks:
   early_stopping:
     patience: 1000000  # the best weights come at the end of the schedule
 
 model:
+  representation:
+    radial_basis:
+      n_rbf: 8  # smoother filters: a third less force error than with 20
   output_modules:
     - _target_: schnetpack_savenet.EnergyHead
       n_in: ${model.representation.n_atom_basis}

@@ -7,6 +7,7 @@ defaults:
   - _self_
 
 data:
+  batch_size: 32
   num_train: 30000
   num_val: 1000
   num_test: 5000

@@ -5,7 +5,7 @@ globals:
   lr: 4e-3
 
 data:
-  batch_size: 32
+  batch_size: 64
 
 trainer:
   default_length:

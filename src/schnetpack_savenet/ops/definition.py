@@ -75,10 +75,6 @@ class Operators:
             e_v = e_v + v.index_select(0, self.idx_j) * along_neighbor[:, None]
         return s.index_add(0, self.idx_i, e_s), v.index_add(0, self.idx_i, e_v)
 
-    def activate(self, hidden: Tensor, bias: Tensor) -> Tensor:
-        """The hidden layer of an MLP: (n_atoms, C) and its bias (C,)."""
-        return torch.nn.functional.silu(hidden + bias)
-
     def invariants(self, s: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What the MLP of Eq. 6 sees: (n_atoms, C) and (n_atoms, 3, C) -> (n_atoms, 2C).
 

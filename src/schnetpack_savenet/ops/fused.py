@@ -5,6 +5,7 @@ The formulas here describe one channel of one pair or atom; `program` derives th
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import batched
 
 import torch
 from torch import Tensor, nn
@@ -23,12 +24,13 @@ _BIAS = Operand(Place.SHARED, 1)
 
 
 @cache
-def _interact(span: int, n_frame: int, with_vectors: bool, n_directions: int) -> Program:
+def _interact(span: int, n_frame: int, n_directions: int, with_vectors: bool) -> Program:
     """Operands at the ends of a pair hold atom i's components, then atom j's."""
 
     def formula(
-        s: Values, v: Values, x: Values, table: Values, basis: Values, mix: Values, *frames: Values
+        s: Values, v: Values, x: Values, table: Values, geometry: Values, mix: Values
     ) -> list[Output]:
+        basis, frames = geometry[:span], batched(geometry[span:], 3 * n_frame)
         eta_s, eta_d, eta_r = (dot(basis, table[k::3]) for k in range(3))
         eta_r = eta_r * NEIGHBOR_VECTOR_SCALE
         e_s, e_v = [ZERO] * 2, [ZERO] * 6
@@ -48,30 +50,14 @@ def _interact(span: int, n_frame: int, with_vectors: bool, n_directions: int) ->
         ]
 
     scalars, triples = Operand(Place.ENDS, 1, span=2), Operand(Place.ENDS, 3, span=2)
-    return trace(
-        formula,
-        scalars,
-        triples,
-        triples,
-        Operand(Place.TABLE, 3, span),
-        Operand(Place.PAIR, span),
-        Operand(Place.SHARED, n_frame),
-        *[Operand(Place.PAIR, 3 * n_frame)] * n_directions,
-    )
+    per_pair = Operand(Place.PAIR, span + n_directions * 3 * n_frame)
+    table, mix = Operand(Place.TABLE, 3, span), Operand(Place.SHARED, n_frame)
+    return trace(formula, scalars, triples, triples, table, per_pair, mix)
 
 
 def _norm(u: Values) -> Expr:
     square = dot(u, u) + NORM_EPSILON
     return square * square.rsqrt()
-
-
-@cache
-def _activate() -> Program:
-    def formula(hidden: Values, bias: Values) -> list[Output]:
-        z = hidden[0] + bias[0]
-        return [Output(_SCALAR, (z * z.sigmoid(),))]
-
-    return trace(formula, _SCALAR, _BIAS)
 
 
 @cache
@@ -117,8 +103,8 @@ class Operators:
         mirrored: bool = False,
     ) -> None:
         """`mirrored` says that the pairs are in the order of `pairs.mirrored`."""
-        self.frames = frame.chunk(2) if mirrored and len(frame) else (frame,)
-        own = slice(len(self.frames[0]))
+        frames = frame.flatten(1).chunk(2 if mirrored and len(frame) else 1)
+        own = slice(len(frames[0]))
         idx_i, idx_j, distances, envelope = idx_i[own], idx_j[own], distances[own], envelope[own]
 
         # A filter is a weighted sum of consecutive table rows: in float32, a few rows of its
@@ -126,13 +112,14 @@ class Operators:
         single = distances.dtype == torch.float32
         self.spline = spline.spline_of(radial_basis, cutoff) if single else None
         if self.spline is None:
-            rows, self.basis = torch.zeros_like(idx_i), radial_basis(distances) * envelope[:, None]
-            n_rows = self.basis.shape[1]
+            rows, basis = torch.zeros_like(idx_i), radial_basis(distances) * envelope[:, None]
+            n_rows = basis.shape[1]
         else:
-            rows, self.basis = spline.locate(distances, envelope, cutoff, self.spline.n_intervals)
+            rows, basis = spline.locate(distances, envelope, cutoff, self.spline.n_intervals)
             n_rows = len(self.spline.coefficients)
 
-        self.mix, table = frame_weight.T.contiguous(), (n_rows, self.basis.shape[1])
+        self.geometry, self.mix = torch.cat([basis, *frames], dim=1), frame_weight.T.contiguous()
+        self.layout, table = (basis.shape[1], len(self.mix), len(frames)), (n_rows, basis.shape[1])
         self.pairs = over_pairs(n_atoms, len(frame_weight), idx_i, idx_j, rows, table)
         self.atoms = over_atoms(n_atoms, len(frame_weight))
 
@@ -142,13 +129,10 @@ class Operators:
         table = filter_weight.T
         if self.spline is not None:
             table = self.spline.coefficients @ table
-        program = _interact(self.basis.shape[1], len(self.mix), v is not None, len(self.frames))
+        program = _interact(*self.layout, v is not None)
         shapes = s.shape, (s.shape[0], 3, s.shape[1])
-        s, v = run(program, self.pairs, shapes, s, v, x, table, self.basis, self.mix, *self.frames)
+        s, v = run(program, self.pairs, shapes, s, v, x, table, self.geometry, self.mix)
         return s, v
-
-    def activate(self, hidden: Tensor, bias: Tensor) -> Tensor:
-        return run(_activate(), over_atoms(*hidden.shape), [hidden.shape], hidden, bias)[0]
 
     def invariants(self, s: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         shapes = (s.shape[0], 2 * s.shape[1]), s.shape, u.shape

@@ -57,8 +57,8 @@ class Perceptron(nn.Module):
         self.hidden = nn.Linear(n_in, n_channels)
         self.out = nn.Linear(n_channels, n_out)
 
-    def forward(self, ops: Operators, x: Tensor) -> Tensor:
-        return self.out(ops.activate(functional.linear(x, self.hidden.weight), self.hidden.bias))
+    def forward(self, x: Tensor) -> Tensor:
+        return self.out(functional.silu(self.hidden(x)))
 
 
 class Layer(nn.Module):
@@ -77,9 +77,9 @@ class Layer(nn.Module):
         self, ops: Operators, s: Tensor, v: Tensor | None, x: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """`x` is the message MLP of `s`, where the caller has it already."""
-        s, v = ops.interact(s, v, self.message(ops, s) if x is None else x, self.filter.weight)
+        s, v = ops.interact(s, v, self.message(s) if x is None else x, self.filter.weight)
         invariants, s, u = ops.invariants(s, self.mix(v))
-        gates = self.gates(ops, invariants)
+        gates = self.gates(invariants)
         if self.training and self.dropout:
             # A gate multiplies all three components, so whole vectors are dropped.
             change, gate = gates.chunk(2, dim=1)
@@ -167,7 +167,7 @@ class SaVeNet(nn.Module):
             # So far atoms differ only by element, so the first MLP runs once per element.
             elements, kinds = numbers.unique(return_inverse=True)
             first = cast(Layer, self.layers[0])
-            x = first.message(ops, self.embedding(elements)).index_select(0, kinds)
+            x = first.message(self.embedding(elements)).index_select(0, kinds)
         v = self.direction_noise(numbers)
         for layer in self.layers:
             (s, v), x = layer(ops, s, v, x), None

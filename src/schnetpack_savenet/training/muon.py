@@ -18,14 +18,15 @@ _MIN_SIDE = 32
 
 
 def orthogonalize(matrices: Tensor, steps: int) -> Tensor:
-    """(n, rows, columns) with rows <= columns -> the same singular vectors, with values near 1."""
+    """(n, rows, columns) -> matrices with the same singular vectors, and singular values near 1."""
     a, b, c = _NEWTON_SCHULZ
-    x = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-20)
+    norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
+    x, wide = matrices / norms.clamp(min=1e-20), matrices.shape[1] <= matrices.shape[2]
     for _ in range(steps):
-        gram = x @ x.mT
+        gram = x @ x.mT if wide else x.mT @ x  # whichever is smaller
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         polynomial.diagonal(dim1=1, dim2=2).add_(a)
-        x = polynomial @ x
+        x = polynomial @ x if wide else x @ polynomial
     return x
 
 
@@ -44,9 +45,7 @@ class Muon(torch.optim.Optimizer):
         for name, parameter in params:
             hidden = name.endswith("weight") and "embedding" not in name and parameter.ndim == 2
             hidden = hidden and min(parameter.shape) >= _MIN_SIDE
-            by_shape.setdefault(tuple(sorted(parameter.shape)) if hidden else (), []).append(
-                parameter
-            )
+            by_shape.setdefault(parameter.shape if hidden else (), []).append(parameter)
         groups = [{"params": group, "muon": bool(shape)} for shape, group in by_shape.items()]
         defaults = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "steps": steps}
         super().__init__(groups, defaults)
@@ -71,14 +70,13 @@ class Muon(torch.optim.Optimizer):
     def _muon(self, group: dict[str, Any], parameters: list[Any]) -> None:
         grads, velocities = [p.grad for p in parameters], self._state("velocity", parameters)
         torch._foreach_lerp_(velocities, grads, 1 - group["momentum"])
-        lookahead = torch._foreach_lerp(grads, velocities, group["momentum"])
-        updates = orthogonalize(torch.stack([_wide(each) for each in lookahead]), group["steps"])
-        # An orthogonal matrix has entries of 1 / sqrt(columns); AdamW's updates are about 0.2.
-        size = 0.2 * updates.shape[2] ** 0.5
+        lookahead = torch.stack(grads)
+        torch._foreach_lerp_(lookahead.unbind(), velocities, group["momentum"])
+        updates = orthogonalize(lookahead, group["steps"])
+        # An orthogonal matrix has entries of 1 / sqrt(longer side); AdamW's updates are about 0.2.
+        size = 0.2 * max(updates.shape[1:]) ** 0.5
         torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_add_(
-            [_wide(p) for p in parameters], updates.unbind(), alpha=-group["lr"] * size
-        )
+        torch._foreach_add_(parameters, updates.unbind(), alpha=-group["lr"] * size)
 
     def _adamw(self, group: dict[str, Any], parameters: list[Any]) -> None:
         adamw(
@@ -97,7 +95,3 @@ class Muon(torch.optim.Optimizer):
             eps=1e-8,
             maximize=False,
         )
-
-
-def _wide(matrix: Tensor) -> Tensor:
-    return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix

@@ -1,7 +1,8 @@
 """The items that a kernel visits, their order, and their division among threads."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,12 +26,12 @@ class Loop:
     rounds: list[NDArray[np.int64]]  # the bounds of each
     pairs: NDArray[np.int64]  # (n_items, 4): the pair's number, i, j, and its first table row
     n_rows: int = 0
-    n_tasks: int = field(init=False)
-    addresses: list[tuple[int, int]] = field(init=False)
 
     def __post_init__(self) -> None:
         self.n_tasks = len(self.rounds[0]) - 1
-        self.addresses = [(bounds.ctypes.data, self.pairs.ctypes.data) for bounds in self.rounds]
+        self.round_addresses = [bounds.ctypes.data for bounds in self.rounds]
+        self.pairs_address = self.pairs.ctypes.data
+        self.launches: dict[Any, Any] = {}  # by program
 
 
 def over_atoms(n_atoms: int, n_channels: int) -> Loop:
