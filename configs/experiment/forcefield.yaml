@@ -51,6 +51,8 @@ model:
     - _target_: schnetpack_savenet.ForceHead
 
 task:
+  optimizer_args:
+    weight_decay: 0.05
   outputs:
     - _target_: schnetpack_savenet.Target
       name: energy
