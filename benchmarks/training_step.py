@@ -38,7 +38,7 @@ def make_steps(overrides, muon):
 
     def step(batch):
         optimizer.zero_grad()
-        predicted = model(narrow(batch, torch.float32, exact=False))
+        predicted = model(narrow(batch, torch.float32))
         names = ["energy", "forces"] if forces else ["energy_U0"]
         sum((predicted[name] - batch[name]).abs().mean() for name in names).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
@@ -54,6 +54,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.forces:
         job = ["experiment=forcefield", f"data.datapath='{options.forces}'", "data.batch_size=10"]
+        job.append("model.representation.radial_basis.n_rbf=20")  # both models' own default
     else:
         job = [*QM9, "data.num_test=0"]
     job.append("model/representation=savenet")

@@ -1,5 +1,6 @@
 import copy
 import logging
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -79,6 +80,14 @@ def test_works_in_any_context_and_after_copying(path):
     for clone in (copy.deepcopy(calc), pickle.loads(pickle.dumps(calc))):
         clone.reset()
         assert_allclose(forces(clone, atoms), expected)
+
+
+def test_a_forked_worker_does_not_wait_for_its_parents_threads(path):
+    calc, atoms = SaVeNetCalculator(path), rattled(bulk("Cu") * 6)
+    expected = forces(calc, atoms)
+    calc.reset()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_allclose(pool.apply_async(forces, (calc, atoms)).get(60), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("default", [torch.float32, torch.float64])

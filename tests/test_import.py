@@ -1,5 +1,6 @@
 import gzip
 import subprocess
+from pathlib import Path
 
 import ase.db
 import ase.io
@@ -213,6 +214,15 @@ def test_npz(imported, refused, tmp_path):
     row = imported(path)[0][1]
     assert (row.formula, row.data["total_charge"]) == ("HO", -1)
     assert_allclose(row.data["forces"], forces[1, :2] * units.Hartree / units.Bohr)
+
+
+def test_outcar(imported, refused, tmp_path):
+    path = Path(ase.__file__).parent / "test/testdata/vasp/OUTCAR_example_1"
+    [row], _ = imported(path, "--energy-unit=Ha")  # VASP's units are not in doubt
+    text = path.read_text()
+    assert row.data["energy"] == float(text.split("energy(sigma->0) =")[-1].split()[0])
+    (tmp_path / "OUTCAR").write_text(text[: text.rindex("FREE ENERGIE")])
+    refused("OUTCAR, frame 1", tmp_path / "OUTCAR")
 
 
 QUIP = "--energy-key=dft_energy --forces-key=dft_force --stress-key=dft_virial"

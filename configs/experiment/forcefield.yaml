@@ -3,7 +3,7 @@
 
 defaults:
   - /savenet/host@_global_
-  - /recipe: fast
+  - /recipe: forcefield
   - override /model: nnp
   - override /model/representation: savenet_small
   - override /data: files
@@ -17,22 +17,15 @@ run:
 
 globals:
   cutoff: 5.0
-  lr: 8e-3
   energy_weight: 2.0  # per atom
   forces_weight: 1.0
   stress_weight: 5.0
   dipole_weight: 1.0
 
 data:
-  batch_size: null
   transforms:
     - _target_: schnetpack_savenet.NeighborList
       cutoff: ${globals.cutoff}
-
-trainer:
-  default_length:
-    max_epochs: -1
-    max_time: "00:00:25:00"
 
 callbacks:
   early_stopping:
@@ -51,8 +44,6 @@ model:
     - _target_: schnetpack_savenet.ForceHead
 
 task:
-  optimizer_args:
-    weight_decay: 0.05
   outputs:
     - _target_: schnetpack_savenet.Target
       name: energy

@@ -69,6 +69,8 @@ def conversion(source: str | float | None, target: str | float | None) -> float:
 
 def to_ase(unit: str | float | None) -> float:
     """The factor to ASE's units (eV, Å, e, K), or 1 for a label such as "arb. unit"."""
+    if isinstance(unit, int | float):  # SchNetPack takes a number as that factor
+        return unit
     try:
         return _parse(unit)[0]
     except UnitError:

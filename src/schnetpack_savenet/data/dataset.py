@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from schnetpack.data.loader import _atoms_collate_fn
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -61,6 +62,7 @@ def _chunks(database: Database, indices: list[int], stages: Stages) -> Iterator[
         groups,
         batch_size=None,
         collate_fn=partial(_transform, database, stages),
+        generator=torch.Generator(),  # so that a run's random numbers do not depend on the cache
         num_workers=n_workers(min(len(groups) // 4, 16)),
     )
     with tqdm(desc="Caching", total=len(indices), unit=" structures") as progress:

@@ -20,6 +20,7 @@ from ..heads.forces import LEAVES, ForceHead, forces_and_stress
 from ..heads.scalar import SpatialExtentHead, per_atom_key
 from ..units import conversion, to_ase
 from . import model_file
+from .context import prediction_context
 from .model_file import Description
 from .shares import expose_shares
 from .structures import Structure, join, narrow
@@ -32,6 +33,7 @@ TOTAL_ENERGIES = (keys.energy, QM9.U0, QM9.U, QM9.H, QM9.G)
 PER_ATOM = ("forces", "energies", "charges")
 DERIVATIVES = frozenset({"forces", "stress", "hessian"})
 _PAIRS_PER_BATCH = 20_000
+_MAX_HESSIAN_ATOMS = 5000  # 1.8 GB
 _SKIN = 0.5  # Å
 
 
@@ -54,7 +56,7 @@ def load_model(
         dtype: "float32" or "float64"; by default the precision of training.
         trusted: classes of your own that the model is built from.
     """
-    with torch.inference_mode(False):
+    with prediction_context():
         return Predictor(*model_file.load(path, trusted), device, dtype)
 
 
@@ -140,13 +142,13 @@ class Predictor:
                 "This model was trained on equilibrium structures alone. Its forces are the exact "
                 "gradient of its energy, but are not fit for dynamics or relaxation."
             )
-        with torch.inference_mode(False):
+        with prediction_context():
             return [each for group in self._groups(frames) for each in self._run(group, wanted)]
 
     def _groups(self, frames: Iterable[Atoms]) -> Iterator[list[Structure]]:
         group, size = [], 0
         for number, atoms in enumerate(frames):
-            # Only a lone structure is likely to be the last one, moved a little.
+            # In a simulation, the first structure is that of the last call, moved a little.
             finder = self._neighbors if number == 0 else None
             try:
                 group.append(Structure.of(atoms, self.description, finder))
@@ -218,6 +220,10 @@ class Predictor:
 
     def _hessian(self, structure: Structure) -> np.ndarray:
         """(3 n_atoms, 3 n_atoms). Each copy of the structure in a batch yields one row per pass."""
+        if structure.n_atoms > _MAX_HESSIAN_ATOMS:
+            raise ValueError(
+                f"a Hessian of {structure.n_atoms} atoms is past the limit of {_MAX_HESSIAN_ATOMS}"
+            )
         key, factor = self._outputs["energy"]
         size = 3 * structure.n_atoms
         n_copies = max(1, min(size, _PAIRS_PER_BATCH // 2 // structure.size))

@@ -21,13 +21,13 @@ _INFO_KEYS = {
 }
 
 
-def conditions_of(atoms: Atoms) -> dict[str, float]:
-    """The total charge, and the spin multiplicity if it is stated."""
+def conditions_of(atoms: Atoms, names: Collection[str]) -> dict[str, float]:
+    """Those of `names` that `atoms` states, and always its total charge."""
     found = {properties.total_charge: 0.0}
     if atoms.has("initial_charges"):  # partial charges from files are rounded
         found[properties.total_charge] = round(float(atoms.get_initial_charges().sum()), 1)
-    for name, keys in _INFO_KEYS.items():
-        for key in reversed(keys):
+    for name in names:
+        for key in reversed(_INFO_KEYS[name]):
             if key in atoms.info:
                 found[name] = float(atoms.info[key])
     return found
@@ -87,7 +87,7 @@ class Structure:
 
 
 def _conditions(atoms: Atoms, description: Description) -> dict[str, np.ndarray]:
-    arrays, stated = {}, conditions_of(atoms)
+    arrays, stated = {}, conditions_of(atoms, description.conditions)
     for name, seen in description.conditions.items():
         if name not in stated and len(seen) > 1:
             raise ValueError(f"the model needs atoms.info[{name!r}], one of {seen}")
@@ -110,16 +110,16 @@ def join(structures: Sequence[Structure]) -> dict[str, Tensor]:
     return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
 
-def narrow(batch: dict[str, Tensor], dtype: torch.dtype, exact: bool = True) -> dict[str, Tensor]:
+def narrow(batch: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
     """Cast a float64 batch to `dtype`.
 
-    With `exact`, the pair offsets take up the rounding of the positions, so that a model's
+    The pair offsets take up the rounding of the positions, so that a model's
     R[j] - R[i] + offsets is as accurate in a large system as in a small one.
     """
     narrowed = {
         key: value.to(dtype) if value.is_floating_point() else value for key, value in batch.items()
     }
-    if exact and batch[properties.R].dtype != dtype and properties.idx_i in batch:
+    if batch[properties.R].dtype != dtype and properties.idx_i in batch:
         i, j = batch[properties.idx_i], batch[properties.idx_j]
         wide, rounded = (
             each[properties.R].index_select(0, j) - each[properties.R].index_select(0, i)

@@ -36,7 +36,8 @@ class SaVeNetCalculator(Calculator):
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         changes = list(super().check_state(atoms, tol))
         # ASE does not compare `atoms.info`, where charge and spin live.
-        if self.atoms is not None and conditions_of(atoms) != conditions_of(self.atoms):
+        names, last = self.predictor.description.conditions, self.atoms
+        if last is not None and conditions_of(atoms, names) != conditions_of(last, names):
             changes.append("info")
         return changes
 

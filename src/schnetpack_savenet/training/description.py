@@ -41,6 +41,14 @@ def describe(
     for name in (properties.total_charge, properties.spin_multiplicity):
         if name in database.load_properties:
             conditions[name] = _values(data.train_dataset, name)
+    varied = [name for name, values in conditions.items() if len(values) > 1]
+    if varied and not getattr(model.representation, "electronic_embeddings", None):
+        log.warning(
+            "The %s varies in the data, but the representation has no electronic embedding to see "
+            "it: one geometry will have one energy.",
+            " and ".join(varied),
+        )
+
     units = {name: database.units.get(label) for name, label in targets.items()}
     for head in model.output_modules:
         if isinstance(head, ForceHead | Forces) and head.energy_key not in units:

@@ -48,7 +48,8 @@ class Muon(torch.optim.Optimizer):
             by_shape.setdefault(parameter.shape if hidden else (), []).append(parameter)
         groups = [{"params": group, "muon": bool(shape)} for shape, group in by_shape.items()]
         defaults = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "steps": steps}
-        super().__init__(groups, defaults)
+        # With "fused", loading a state puts AdamW's step counts on the parameters' device.
+        super().__init__(groups, defaults | {"fused": True})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else torch.enable_grad()(closure)()

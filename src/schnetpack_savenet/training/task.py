@@ -11,24 +11,22 @@ import hydra
 import numpy as np
 import torch
 from schnetpack import properties
-from schnetpack.atomistic import Forces
 from schnetpack.task import AtomisticTask, UnsupervisedModelOutput
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from ..data.cache import Batch
-from ..data.dataset import label_key
 from ..inference import model_file
 from ..inference.architecture import portable
 from ..inference.model_file import Description, ModelFile
-from ..inference.structures import narrow
 from ..representation.savenet import DirectionNoise
+from .comparison import Comparison
 from .description import describe
 from .fine_tuning import Pretrained
 from .metrics import Errors
 from .muon import Muon
 from .schedule import WarmupDecay, progress
-from .targets import Target, drop_idle_heads, sizes_key, trainable
+from .targets import Target, drop_idle_heads, trainable
 
 
 class Task(AtomisticTask):
@@ -82,9 +80,8 @@ class Task(AtomisticTask):
         if start:
             self.description = start.hand_over(self.model, self.description, data)
         self.averaged = copy.deepcopy(self.model).requires_grad_(False)
-        self._noises = [each for each in self.model.modules() if isinstance(each, DirectionNoise)]
-        if start:  # it would only disturb what the model has learned
-            self._noises = []
+        noises = [each for each in self.model.modules() if isinstance(each, DirectionNoise)]
+        self._noises = [] if start else noises  # it would disturb what a model has learned
 
     def _choose_targets(self, data: Any) -> None:
         if any(isinstance(output, Target) for output in self.outputs):
@@ -99,40 +96,13 @@ class Task(AtomisticTask):
         }
         if not data.train_dataset.stages.per_structure:  # those might make labels
             next(data.scan(list(self._targets.values())))
-        self._incomplete = data.incomplete_labels(self._targets.values())
+        self._comparison = Comparison(self._targets, data.incomplete_labels(self._targets.values()))
 
     # Steps
 
     def _compare(self, model: Any, batch: Batch, subset: str) -> tuple[Batch, Batch]:
-        """Predictions and labels. Those for testing are postprocessed, as a user gets them."""
-        labels = {name: batch[name] for name in self._targets.values()}
-        if subset == "test":
-            labels = {name: batch.get(label_key(name), label) for name, label in labels.items()}
-        batch = narrow(batch, next(model.parameters()).dtype, exact=subset != "train")
-        model.do_postprocessing = subset == "test"
         with torch.set_grad_enabled(subset == "train" or self.grad_enabled):
-            predicted = model(batch)
-        model.do_postprocessing = True
-        for head in model.output_modules:
-            if isinstance(head, Forces) and head.calc_stress:  # it divides by a signed volume
-                handedness = torch.linalg.det(batch[properties.cell]).sign()[:, None, None]
-                predicted[head.stress_key] = predicted[head.stress_key] * handedness
-
-        for name, label in self._targets.items():
-            if labels[label].numel() != predicted[name].numel():
-                raise ValueError(
-                    f"the model gives {name!r} the shape {tuple(predicted[name].shape)}, "
-                    f"but the batch's {label!r} has {tuple(labels[label].shape)}"
-                )
-            values, sizes = labels[label].view_as(predicted[name]), batch[properties.n_atoms]
-            if label in self._incomplete:
-                present = ~values.reshape(len(values), -1)[:, 0].isnan()
-                sizes = sizes[present] if len(present) == len(sizes) else sizes
-                predicted[name], values = predicted[name][present], values[present]
-            predicted[name], labels[label] = predicted[name].double(), values
-            labels[sizes_key(label)] = sizes
-        if "considered_atoms" in batch:
-            labels["considered_atoms"] = batch["considered_atoms"]
+            predicted, labels = self._comparison(model, batch, as_served=subset == "test")
         predicted, labels = self.apply_constraints(predicted, labels)
         return predicted, labels
 

@@ -52,7 +52,10 @@ def frames(path: Path) -> Iterator[Frame]:
 def _frame(atoms: Atoms, **more: Any) -> Frame:
     """Results come straight from the calculator: `get_forces` would apply constraints."""
     arrays = {k: v for k, v in atoms.arrays.items() if k not in ("numbers", "positions")}
-    return Frame(atoms, atoms.info | arrays | (atoms.calc.results if atoms.calc else {}), **more)
+    fields = atoms.info | arrays | (atoms.calc.results if atoms.calc else {})
+    if "initial_charges" in arrays and not any(k.lower().endswith("charge") for k in fields):
+        fields["total_charge"] = round(float(arrays["initial_charges"].sum()), 1)
+    return Frame(atoms, fields, **more)
 
 
 def _text(path: Path) -> IO[str]:
@@ -98,8 +101,14 @@ def _read_with_ase(path: Path, kind: str) -> Iterator[Frame]:
     if kind == "vasp-xml":  # ASE passes over an unfinished step, or trips on it
         with open_with_compression(str(path), "rb") as file:
             _check_xml(file)
+    count = 0
     for atoms in ase.io.iread(str(path), ":", kind, parallel=False, do_not_split_by_at_sign=True):
         yield _frame(atoms, units=units)
+        count += 1
+    if kind == "vasp-out":
+        with _text(path) as lines:
+            if sum("TOTAL-FORCE" in line for line in lines) > count:
+                raise ValueError("the file is cut short: this step has forces, but no energy")
 
 
 def _check_xml(file: IO[Any]) -> None:

@@ -38,6 +38,7 @@ class FileReport:
     n_frames: int = 0
     n_isolated: int = 0
     counts: Counter[str] = field(default_factory=Counter)
+    unusable: Counter[str] = field(default_factory=Counter)
     units: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -49,6 +50,9 @@ class FileReport:
                 f"  {STANDARD[quantity][0]:<14}{self.counts[quantity]:>8} frames, "
                 f"from {self.keys.used[quantity]} in {self.units[quantity]}"
             )
+        for quantity, count in self.unusable.items():
+            reason = "are periodic" if quantity == "dipole" else "have no periodic cell"
+            lines.append(f"  left out the {quantity} of {count} frames, which {reason}")
         if not self.counts:
             lines.append(f"  no labels. {self.keys.listing()}")
         return "\n".join(lines)
@@ -121,7 +125,9 @@ class Import:
         for quantity, key in report.keys.find(frame.fields).items():
             unit = report.units[quantity] = unit_of(quantity, key, frame, self.options)
             label = label_of(quantity, key, frame.fields[key], unit, atoms)
-            if label is not None and (quantity != "charge" or label.any()):
+            if label is None:
+                report.unusable[quantity] += 1
+            elif quantity != "charge" or label.any():
                 data[STANDARD[quantity][0]] = label
                 report.counts[quantity] += 1
             if quantity == "energy" and report.counts[quantity] == 1:
