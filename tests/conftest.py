@@ -95,7 +95,7 @@ def runs(workdir):
 @pytest.fixture(scope="session")
 def qm9_run(runs):
     """The main job, by the real executable."""
-    overrides = ["experiment=qm9", "model/representation=savenet", "trainer.max_epochs=4"]
+    overrides = ["experiment=qm9", "model/representation=savenet", "trainer.max_epochs=15"]
     return runs.command("main", *overrides, *SMALL_QM9)
 
 

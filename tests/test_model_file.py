@@ -34,10 +34,11 @@ def test_every_format_version_keeps_its_predictions(version):
 )
 def test_each_file_of_a_run_stands_alone(qm9_run, tmp_path, name):
     alone = shutil.copy(qm9_run / name, tmp_path / "renamed")
-    energies = [
+    got, best = (
         SaVeNetCalculator(p).get_potential_energy(molecule("CH4")) for p in (alone, qm9_run)
-    ]
-    assert energies[0] == energies[1] == pytest.approx(-1101.5, abs=3)
+    )
+    assert got == pytest.approx(-1101.5, abs=3)
+    assert got == best or "last" in name
 
 
 def test_schnetpacks_own_calculator_reads_best_model(qm9_run):

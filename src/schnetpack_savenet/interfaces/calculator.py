@@ -34,11 +34,20 @@ class SaVeNetCalculator(Calculator):
         self._wanted = set(self.implemented_properties) - DERIVATIVES
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
-        changes = list(super().check_state(atoms, tol))
-        # ASE does not compare `atoms.info`, where charge and spin live.
-        names, last = self.predictor.description.conditions, self.atoms
-        if last is not None and conditions_of(atoms, names) != conditions_of(last, names):
-            changes.append("info")
+        """What has changed since the last result, by exact comparison.
+
+        ASE's own comparison passes over `atoms.info`, where charge and spin are stated.
+        """
+        if (last := self.atoms) is None:
+            return list(all_changes)
+        changes = [
+            name
+            for name in ("positions", "numbers", "cell", "pbc")
+            if not np.array_equal(getattr(atoms, name), getattr(last, name))
+        ]
+        names = self.predictor.description.conditions
+        if conditions_of(atoms, names) != conditions_of(last, names):
+            changes.append("initial_charges")
         return changes
 
     def get_property(
