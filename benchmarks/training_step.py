@@ -31,17 +31,19 @@ def make_steps(overrides, muon):
         del config.model.output_modules[1]  # the dipole head
     model = hydra.utils.instantiate(config.model)
     model.initialize_transforms(data)
+    parameters = list(model.parameters())
     if muon:
         optimizer = Muon(model.named_parameters(), lr=1e-4)
     else:
-        optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+        optimizer = torch.optim.AdamW(parameters, lr=1e-4, fused=True)
 
     def step(batch):
         optimizer.zero_grad()
         predicted = model(narrow(batch, torch.float32))
         names = ["energy", "forces"] if forces else ["energy_U0"]
-        sum((predicted[name] - batch[name]).abs().mean() for name in names).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
+        loss = sum((predicted[name] - batch[name]).abs().mean() for name in names)
+        loss.backward(inputs=parameters)
+        torch.nn.utils.clip_grad_norm_(parameters, 5.0)
         optimizer.step()
 
     return [functools.partial(step, b) for b in itertools.islice(data.train_dataloader(), 4)]
@@ -54,7 +56,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.forces:
         job = ["experiment=forcefield", f"data.datapath='{options.forces}'", "data.batch_size=10"]
-        job.append("model.representation.radial_basis.n_rbf=20")  # both models' own default
     else:
         job = [*QM9, "data.num_test=0"]
     job.append("model/representation=savenet")

@@ -44,9 +44,9 @@ def layer(backend, indices, distances, frame, mix, s, v, x, weight, bias):
     pairs = (*indices, distances, snn.cosine_cutoff(distances, CUTOFF), frame, mix)
     basis = snn.BesselRBF(N_RBF, CUTOFF).to(s.dtype)
     if backend is fused:
-        ops = fused.Operators(*pairs, basis, CUTOFF, both_ways)
+        ops = fused.Operators(*pairs, basis, 1e-4, CUTOFF, both_ways)
     else:
-        ops = definition.Operators(*pairs, basis)
+        ops = definition.Operators(*pairs, basis, 1e-4)
     s, u = ops.interact(s, v, x, weight)
     gates, s, u = ops.invariants(s, u)
     return ops.update(s, v, u, gates, bias)
@@ -95,6 +95,23 @@ def test_any_number_of_threads(n_threads, openmp, monkeypatch):
         assert_matches_definition(*problem(2500, 32, 90, both_ways=True), torch.float64, 1e-12)
     finally:
         torch.set_num_threads(before)
+
+
+def test_a_pass_computes_only_the_gradients_that_it_uses(monkeypatch):
+    indices, inputs = problem(13, 7)
+    expected = derivatives(definition, indices, inputs)[2:]
+    written, run = [], cpu.run
+
+    def recording(program, *arguments):
+        written.extend(output.operand.place for output in program.outputs)
+        return run(program, *arguments)
+
+    monkeypatch.setattr(cpu, "run", recording)
+    for number, unused in [(0, Place.TABLE), (6, Place.PAIR)]:  # distances, filter weights
+        total = sum(each.square().sum() for each in layer(fused, indices, *inputs))
+        written.clear()
+        torch.testing.assert_close(torch.autograd.grad(total, inputs[number])[0], expected[number])
+        assert Place.ENDS in written and unused not in written
 
 
 def test_nothing_with_channels_is_stored_per_pair():

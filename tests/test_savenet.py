@@ -10,7 +10,7 @@ from conftest import configure
 from models import CUTOFF, batch_of, cluster, randomize, rattled
 from schnetpack import nn as snn
 
-from schnetpack_savenet import SaVeNet
+from schnetpack_savenet import GradedRBF, SaVeNet
 
 BACKENDS = ["fused", "torch"]
 
@@ -63,7 +63,7 @@ def by_the_equations(model, atoms, gamma):
         s, v = new_s, new_v
         for i in range(n):  # Eq. 6
             u = v[i] @ w[f"{layer}.mix.weight"].T
-            norm = np.sqrt((u**2).sum(axis=0) + 1e-4)
+            norm = np.sqrt((u**2).sum(axis=0) + model.norm_epsilon)
             a, g = np.split(mlp(f"{layer}.gates", np.concatenate([s[i], norm])), 2)
             if f"{layer}.activation_bias" in w:
                 u = u * sigmoid(norm + w[f"{layer}.activation_bias"])  # Eq. 3
@@ -75,7 +75,12 @@ def by_the_equations(model, atoms, gamma):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
     "options",
-    [{}, {"frame": "centroid", "chiral": True}, {"chiral": True, "vector_activation": False}],
+    [
+        {},
+        {"frame": "centroid", "chiral": True},
+        {"chiral": True, "vector_activation": False},
+        {"norm_epsilon": 1.0},
+    ],
 )
 @pytest.mark.parametrize("gamma", [0.0, 0.3])
 def test_follows_the_papers_equations(backend, options, gamma):
@@ -91,7 +96,12 @@ def test_follows_the_papers_equations(backend, options, gamma):
 
 @pytest.mark.parametrize(
     "basis",
-    [snn.BesselRBF(20, 5.0), snn.GaussianRBF(20, 5.0), snn.GaussianRBF(20, 5.0, trainable=True)],
+    [
+        snn.BesselRBF(20, 5.0),
+        GradedRBF(12, 5.0),
+        snn.GaussianRBF(20, 5.0),
+        snn.GaussianRBF(20, 5.0, trainable=True),
+    ],
 )
 def test_size_b_in_float32_agrees_with_the_float64_definition(basis):
     frames = [rattled("C6H6"), rattled("trans-butane"), rattled(bulk("C", cubic=True))]

@@ -5,7 +5,7 @@ defaults:
   - /savenet/host@_global_
   - /recipe: forcefield
   - override /model: nnp
-  - override /model/representation: savenet_small
+  - override /model/representation: savenet_smooth
   - override /data: files
   - override /task/scheduler: null
   - _self_
@@ -32,9 +32,6 @@ callbacks:
     patience: 1000000  # the best weights come at the end of the schedule
 
 model:
-  representation:
-    radial_basis:
-      n_rbf: 8  # smoother filters: a third less force error than with 20
   output_modules:
     - _target_: schnetpack_savenet.EnergyHead
       n_in: ${model.representation.n_atom_basis}

@@ -14,7 +14,7 @@ data:
 trainer:
   default_length:
     max_epochs: -1
-    max_time: "00:00:25:00"
+    max_time: "00:00:15:00"
 
 task:
   optimizer_args:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .inference.predictor import load_model as load_model
     from .interfaces.calculator import SaVeNetCalculator as SaVeNetCalculator
     from .interfaces.spkmd import SaVeNetMDCalculator as SaVeNetMDCalculator
+    from .representation.radial import GradedRBF as GradedRBF
     from .representation.savenet import SaVeNet as SaVeNet
     from .training.callbacks import Checkpoints as Checkpoints
     from .training.callbacks import WeightAverage as WeightAverage
@@ -36,6 +37,7 @@ _HOMES = {
     "EnergyHead": "heads.energy",
     "FileData": "data.file_data",
     "ForceHead": "heads.forces",
+    "GradedRBF": "representation.radial",
     "ModelFileError": "inference.model_file",
     "Muon": "training.muon",
     "NeighborList": "data.neighbors",

@@ -15,4 +15,5 @@ chiral: false
 direction_noise: 0.1
 vector_activation: true
 vector_dropout: 0.0
+norm_epsilon: 1.0e-4
 backend: auto

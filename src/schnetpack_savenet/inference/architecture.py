@@ -16,7 +16,9 @@ from torch import nn
 import schnetpack_savenet
 
 _ALLOWED = {
-    schnetpack_savenet: "SaVeNet ScalarHead SpatialExtentHead DipoleHead EnergyHead ForceHead",
+    schnetpack_savenet: """
+        DipoleHead EnergyHead ForceHead GradedRBF SaVeNet ScalarHead SpatialExtentHead
+    """,
     schnetpack.model: "NeuralNetworkPotential",
     schnetpack.representation: "PaiNN SchNet SO3net FieldSchNet",
     schnetpack.atomistic: """

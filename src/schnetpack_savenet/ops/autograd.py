@@ -38,15 +38,13 @@ class _Run(torch.autograd.Function):
 def _wanted(ctx: Any) -> tuple[bool, ...]:
     """Which gradients this backward pass will use.
 
-    `needs_input_grad` says which any pass might use, so the pass that computes forces would also
-    compute, and discard, those of all weights. Torch's own operators ask the engine, as here.
+    `needs_input_grad` says which any pass might use. By that, the pass for the forces would also
+    compute those of all weights, and the pass for the weights those of the geometry. Torch's own
+    operators ask the engine, as here.
     """
-    wanted = ctx.needs_input_grad[1:]
-    if not torch.is_grad_enabled():
-        return tuple(wanted)
     nodes = iter(ctx.next_functions)  # one for each input that is a tensor
     used = []
-    for shape, needed in zip(ctx.shapes, wanted, strict=True):
+    for shape, needed in zip(ctx.shapes, ctx.needs_input_grad[1:], strict=True):
         node: Any = None if shape is None else next(nodes)[0]
         # The engine does not answer for leaves, which have a `variable`.
         used.append(needed and (hasattr(node, "variable") or _will_run(node)))

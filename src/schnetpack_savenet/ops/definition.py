@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 NEIGHBOR_VECTOR_SCALE = 1 / math.sqrt(3)
-# Under the root of every vector norm. Symmetry makes vectors vanish at atoms such as the carbon of
+# Under the root of a vector norm. Symmetry makes vectors vanish at atoms such as the carbon of
 # CO2, where the bare norm has a cusp; this bounds its curvature by 100.
 NORM_EPSILON = 1e-4
 
 
-def norm(vectors: Tensor) -> Tensor:
+def norm(vectors: Tensor, epsilon: float = NORM_EPSILON) -> Tensor:
     """(n, 3, C) -> (n, C), smooth at zero."""
-    return torch.sqrt(vectors.square().sum(dim=1) + NORM_EPSILON)
+    return torch.sqrt(vectors.square().sum(dim=1) + epsilon)
 
 
-def vector_activation(vectors: Tensor, bias: Tensor) -> Tensor:
+def vector_activation(vectors: Tensor, bias: Tensor, epsilon: float = NORM_EPSILON) -> Tensor:
     """Eq. 3, for vectors (n, 3, C) and a bias (C,)."""
-    return vectors * torch.sigmoid(norm(vectors) + bias)[:, None]
+    return vectors * torch.sigmoid(norm(vectors, epsilon) + bias)[:, None]
 
 
 class Operators:
@@ -38,6 +38,7 @@ class Operators:
         frame: Tensor,
         frame_weight: Tensor,
         radial_basis: Callable[[Tensor], Tensor],
+        epsilon: float,
     ) -> None:
         """
         Args:
@@ -49,8 +50,9 @@ class Operators:
             frame: (n_pairs, 3, n_frame) the vectors of Eq. 1.
             frame_weight: (C, n_frame) the map phi_b of Eq. 5.
             radial_basis: maps distances to (n_pairs, n_rbf).
+            epsilon: what goes under the root of each norm.
         """
-        self.idx_i, self.idx_j = idx_i, idx_j
+        self.idx_i, self.idx_j, self.epsilon = idx_i, idx_j, epsilon
         self.basis = radial_basis(distances) * envelope[:, None]
         self.directions = frame @ frame_weight.T
 
@@ -81,7 +83,7 @@ class Operators:
         Also hands back `s` and `u`. Through them a fused kernel receives the gradients of their
         later uses, and adds its own without another pass over memory.
         """
-        return torch.cat([s, norm(u)], dim=1), s, u
+        return torch.cat([s, norm(u, self.epsilon)], dim=1), s, u
 
     def update(
         self, s: Tensor, v: Tensor, u: Tensor, gates: Tensor, bias: Tensor | None
@@ -96,5 +98,5 @@ class Operators:
             bias: (C,) of the vector activation, or None to go without it.
         """
         change, gate = gates.chunk(2, dim=1)
-        activated = u if bias is None else vector_activation(u, bias)
+        activated = u if bias is None else vector_activation(u, bias, self.epsilon)
         return s + change, v + gate[:, None] * activated

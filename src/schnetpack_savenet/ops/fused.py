@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from . import spline
 from .autograd import run
 from .cpu import over_atoms, over_pairs
-from .definition import NEIGHBOR_VECTOR_SCALE, NORM_EPSILON
+from .definition import NEIGHBOR_VECTOR_SCALE
 from .expression import ZERO, Expr, dot
 from .program import Operand, Output, Place, Program, trace
 
@@ -55,16 +55,16 @@ def _interact(span: int, n_frame: int, n_directions: int, with_vectors: bool) ->
     return trace(formula, scalars, triples, triples, table, per_pair, mix)
 
 
-def _norm(u: Values) -> Expr:
-    square = dot(u, u) + NORM_EPSILON
+def _norm(u: Values, epsilon: float) -> Expr:
+    square = dot(u, u) + epsilon
     return square * square.rsqrt()
 
 
 @cache
-def _invariants() -> Program:
+def _invariants(epsilon: float) -> Program:
     def formula(s: Values, u: Values) -> list[Output]:
         return [
-            Output(_TWO_SCALARS, (s[0], _norm(u))),
+            Output(_TWO_SCALARS, (s[0], _norm(u, epsilon))),
             Output(_SCALAR, (ZERO,), base=0),
             Output(_VECTOR, (ZERO,) * 3, base=1),
         ]
@@ -73,11 +73,11 @@ def _invariants() -> Program:
 
 
 @cache
-def _update(with_activation: bool) -> Program:
+def _update(with_activation: bool, epsilon: float) -> Program:
     def formula(s: Values, v: Values, u: Values, gates: Values, bias: Values) -> list[Output]:
         change, gate = gates
         if with_activation:
-            gate = gate * (_norm(u) + bias[0]).sigmoid()
+            gate = gate * (_norm(u, epsilon) + bias[0]).sigmoid()
         return [
             Output(_SCALAR, (change,), base=0),
             Output(_VECTOR, tuple(gate * component for component in u), base=1),
@@ -99,6 +99,7 @@ class Operators:
         frame: Tensor,
         frame_weight: Tensor,
         radial_basis: nn.Module,
+        epsilon: float,
         cutoff: float,
         mirrored: bool = False,
     ) -> None:
@@ -121,7 +122,7 @@ class Operators:
         self.geometry, self.mix = torch.cat([basis, *frames], dim=1), frame_weight.T.contiguous()
         self.layout, table = (basis.shape[1], len(self.mix), len(frames)), (n_rows, basis.shape[1])
         self.pairs = over_pairs(n_atoms, len(frame_weight), idx_i, idx_j, rows, table)
-        self.atoms = over_atoms(n_atoms, len(frame_weight))
+        self.atoms, self.epsilon = over_atoms(n_atoms, len(frame_weight)), epsilon
 
     def interact(
         self, s: Tensor, v: Tensor | None, x: Tensor, filter_weight: Tensor
@@ -136,11 +137,12 @@ class Operators:
 
     def invariants(self, s: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         shapes = (s.shape[0], 2 * s.shape[1]), s.shape, u.shape
-        invariants, s, u = run(_invariants(), self.atoms, shapes, s, u)
+        invariants, s, u = run(_invariants(self.epsilon), self.atoms, shapes, s, u)
         return invariants, s, u
 
     def update(
         self, s: Tensor, v: Tensor, u: Tensor, gates: Tensor, bias: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        s, v = run(_update(bias is not None), self.atoms, (s.shape, v.shape), s, v, u, gates, bias)
+        program = _update(bias is not None, self.epsilon)
+        s, v = run(program, self.atoms, (s.shape, v.shape), s, v, u, gates, bias)
         return s, v

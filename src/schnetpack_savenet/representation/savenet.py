@@ -105,6 +105,7 @@ class SaVeNet(nn.Module):
         direction_noise: float = 0.1,
         vector_activation: bool = True,
         vector_dropout: float = 0.0,
+        norm_epsilon: float = definition.NORM_EPSILON,
         nuclear_embedding: nn.Module | None = None,
         electronic_embeddings: Sequence[nn.Module] | None = None,
         backend: str = "auto",
@@ -122,6 +123,7 @@ class SaVeNet(nn.Module):
             direction_noise: the length of the starting vectors as training begins (Eq. 2).
             vector_activation: whether to apply Eq. 3.
             vector_dropout: the probability of dropping a vector's atom-wise update in training.
+            norm_epsilon: what goes under the root of each vector's norm. More is smoother.
             nuclear_embedding: maps atomic numbers to (n_atoms, C); by default a learned table.
             electronic_embeddings: SchNetPack's embeddings of total charge or spin.
             backend: "fused" kernels, plain "torch", or "auto": fused wherever they can run.
@@ -140,7 +142,10 @@ class SaVeNet(nn.Module):
             )
         if not 0 <= vector_dropout < 1:
             raise ValueError(f"vector_dropout is {vector_dropout}, expected 0 or more and under 1")
+        if not norm_epsilon > 0:
+            raise ValueError(f"norm_epsilon is {norm_epsilon}, expected more than 0")
 
+        self.norm_epsilon = norm_epsilon
         self.n_atom_basis, self.n_interactions = n_atom_basis, n_interactions
         self.frame, self.chiral, self.backend = frame, chiral, backend
         self.radial_basis, self.cutoff_fn = radial_basis, cutoff_fn
@@ -191,9 +196,10 @@ class SaVeNet(nn.Module):
         frame = edge_frame(r_ij, distances, levers.index_select(0, idx_i), self.chiral)
 
         pairs = (n_atoms, idx_i, idx_j, distances, envelope, frame, self.frame_map.weight)
+        options = (self.radial_basis, self.norm_epsilon)
         if fuses:
-            return fused.Operators(*pairs, self.radial_basis, self.cutoff, reordered is not None)
-        return definition.Operators(*pairs, self.radial_basis)
+            return fused.Operators(*pairs, *options, self.cutoff, reordered is not None)
+        return definition.Operators(*pairs, *options)
 
     def _fuses(self, r_ij: Tensor) -> bool:
         if self.backend == "torch":

@@ -132,6 +132,10 @@ class Task(AtomisticTask):
             loss = loss + 0 * sum(parameter.sum() for parameter in self.model.parameters())
         return loss
 
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        # Forces make the positions require a gradient too, which nothing would use.
+        loss.backward(inputs=[p for p in self._parameter_pairs[1] if p.requires_grad])
+
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
         # Early on the average is shorter, so that it forgets the initial weights.
