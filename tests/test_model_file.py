@@ -22,11 +22,14 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_every_format_version_keeps_its_predictions(version):
-    model = load_model(FIXTURES / f"format{version}.safetensors", dtype="float64")
-    for case in json.loads((FIXTURES / f"format{version}.json").read_text()):
-        [result] = model.predict([Atoms(**case["atoms"])])
-        for name, expected in case["predictions"].items():
-            assert_allclose(result[name], expected, rtol=0, atol=1e-9)
+    paths = sorted(FIXTURES.glob(f"format{version}-*.safetensors"))
+    assert paths
+    for path in paths:
+        model = load_model(path, dtype="float64")
+        for case in json.loads(path.with_suffix(".json").read_text()):
+            [result] = model.predict([Atoms(**case["atoms"])])
+            for name, expected in case["predictions"].items():
+                assert_allclose(result[name], expected, rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize(
