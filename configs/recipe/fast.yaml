@@ -15,7 +15,7 @@ trainer:
 task:
   optimizer_cls: schnetpack_savenet.Muon
   optimizer_args:
-    weight_decay: 0.01
+    weight_decay: 0.05  # Muon's steps never shrink by themselves; this bounds the weights
   scheduler_cls: schnetpack_savenet.WarmupDecay
   scheduler_args:
     warmup: 0.05

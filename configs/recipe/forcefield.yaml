@@ -15,7 +15,3 @@ trainer:
   default_length:
     max_epochs: -1
     max_time: "00:00:15:00"
-
-task:
-  optimizer_args:
-    weight_decay: 0.05

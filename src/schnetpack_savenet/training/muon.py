@@ -37,7 +37,7 @@ class Muon(torch.optim.Optimizer):
         self,
         params: Iterable[tuple[str, Tensor]],
         lr: float = 4e-3,
-        weight_decay: float = 0.01,
+        weight_decay: float = 0.05,
         momentum: float = 0.95,
         steps: int = 5,
     ) -> None:
