@@ -185,6 +185,12 @@ def test_two_processes_agree_with_the_calculator(runs):
     check_metrics(runs.command("ddp", *QM9_RUN, "trainer.max_epochs=2", "trainer.devices=2"))
 
 
+@pytest.mark.parametrize(("size", "rate"), [("_small", 4e-3), ("", 2e-3), ("_large", 1e-3)])
+def test_deeper_models_get_a_lower_learning_rate(size, rate):
+    config = configure("experiment=qm9", f"model/representation=savenet{size}")
+    assert config.task.optimizer_args.lr == rate
+
+
 def test_mistakes_get_their_cause(runs):
     with pytest.raises(ValueError, match=r"no property 'U0'; it has .*energy_U0"):
         runs.here("typo", *QM9_RUN, "globals.property=U0")

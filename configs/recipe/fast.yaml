@@ -2,7 +2,11 @@
 # Muon, with a learning rate that warms up and then falls to zero as the run ends.
 
 globals:
-  lr: 4e-3
+  lr: ${oc.select:lr_by_layers.${model.representation.n_interactions},1e-3}
+
+# From 0 layers on, and 1e-3 past the end. Each layer multiplies features by features, so a deep
+# network diverges at a rate that suits a shallow one: 8 layers do at 1e-2.
+lr_by_layers: [4e-3, 4e-3, 4e-3, 4e-3, 4e-3, 3e-3, 3e-3, 2e-3, 2e-3]
 
 data:
   batch_size: 64
@@ -15,7 +19,7 @@ trainer:
 task:
   optimizer_cls: schnetpack_savenet.Muon
   optimizer_args:
-    weight_decay: 0.05  # Muon's steps never shrink by themselves; this bounds the weights
+    weight_decay: 0.1  # Muon's steps never shrink by themselves; this bounds the weights
   scheduler_cls: schnetpack_savenet.WarmupDecay
   scheduler_args:
     warmup: 0.05

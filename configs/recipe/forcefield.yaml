@@ -5,8 +5,7 @@ defaults:
   - fast
   - _self_
 
-globals:
-  lr: 8e-3
+lr_by_layers: [8e-3, 8e-3, 8e-3, 8e-3, 8e-3, 4e-3, 3e-3, 2e-3, 2e-3]
 
 data:
   batch_size: null
@@ -15,3 +14,7 @@ trainer:
   default_length:
     max_epochs: -1
     max_time: "00:00:15:00"
+
+task:
+  optimizer_args:
+    weight_decay: 0.05

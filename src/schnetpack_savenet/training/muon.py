@@ -36,8 +36,8 @@ class Muon(torch.optim.Optimizer):
     def __init__(
         self,
         params: Iterable[tuple[str, Tensor]],
-        lr: float = 4e-3,
-        weight_decay: float = 0.05,
+        lr: float = 2e-3,
+        weight_decay: float = 0.1,
         momentum: float = 0.95,
         steps: int = 5,
     ) -> None:
