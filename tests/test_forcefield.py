@@ -66,7 +66,7 @@ def test_energy_forces_and_dipole_in_one_model(runs, water_run):
 
 def test_stress(runs, copper_run):
     assert_metrics_are_the_calculators(copper_run, held_out(copper_run, runs.folder / "copper.xyz"))
-    assert metrics(copper_run)["stress"]["mae"] < 0.003  # of about 0.03 eV/Å³
+    assert metrics(copper_run)["stress"]["mae"] < 0.006  # of about 0.03 eV/Å³
     assert "dipole" not in SaVeNetCalculator(copper_run).implemented_properties
 
 

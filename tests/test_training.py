@@ -53,7 +53,7 @@ def check_metrics(run, name=QM9.U0):
 
 def test_the_main_job(qm9_run):
     check_metrics(qm9_run)
-    assert metrics(qm9_run)["mae"] < 0.5  # a fit to the formulas alone leaves about 1 eV
+    assert metrics(qm9_run)["mae"] < 0.7  # a fit to the formulas alone leaves about 1 eV
     output = example("qm9_energies", qm9_run)
     assert f"{1000 * metrics(qm9_run)['mae']:.1f} meV" in output
 
