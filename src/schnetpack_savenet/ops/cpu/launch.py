@@ -84,7 +84,8 @@ def run(
                 f"expected {size} values of {dtype} on the CPU"
             )
 
-    results, to_sum = [], []
+    results: list[Tensor] = []
+    to_sum = []
     for (base, written, overwritten, size, copies), shape in zip(
         launch.outputs, shapes, strict=True
     ):
