@@ -6,7 +6,7 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 12))'
 PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14; do \
 	$$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-gpu lint benchmark offline
 
 demo: $(VENV)/installed
 	$(BIN)/spktrain experiment=qm9_demo run.id=demo print_config=false
@@ -14,6 +14,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest
+
+test-gpu: $(VENV)/installed
+	$(BIN)/pytest tests/gpu
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -23,6 +26,9 @@ lint: $(VENV)/installed
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/training_step.py
 	$(BIN)/python benchmarks/loader.py
+
+offline: $(VENV)/installed
+	$(BIN)/python benchmarks/gpu/pack.py
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	@$(or $(PYTHON),false) $(NEW_ENOUGH) 2>/dev/null || { \

@@ -29,19 +29,24 @@ SYSTEMS = {
 }
 
 
-def calculator(representation, path):
-    """With untrained weights, which take the same time."""
-    config = configure("experiment=md17", f"model/representation={representation}").model
+def calculator(representation, path, device="cpu"):
+    """With untrained weights, which take the same time. They are small, so atoms fly freely."""
+    experiment = "md17" if representation == "painn" else "forcefield"
+    config = configure(f"experiment={experiment}", f"model/representation={representation}").model
+    if representation != "painn":
+        del config.output_modules[1]  # the dipole head
     model = hydra.utils.instantiate(config)
+    for parameter in model.output_modules[0].parameters():
+        parameter.data *= 0.01
     if representation == "painn":
         torch.save(model, path)
         neighbors = spk.transform.MatScipyNeighborList(5.0)
-        return spk.interfaces.SpkCalculator(str(path), neighbors, energy_unit="eV")
+        return spk.interfaces.SpkCalculator(str(path), neighbors, energy_unit="eV", device=device)
     architecture = OmegaConf.to_container(config, resolve=True)
     elements, neutral = [1, 6, 8, 14], {"total_charge": [0.0]}
     description = Description(architecture, 5.0, "Ang", {"energy": "eV"}, elements, neutral, False)
     ModelFile.of(description, model).write(path)
-    return SaVeNetCalculator(path, device="cpu")
+    return SaVeNetCalculator(path, device)
 
 
 def make_steps(representation, system):

@@ -27,11 +27,11 @@ def configure(*overrides):
         return hydra.compose("train", [f"run.work_dir='{Path.cwd()}'", *overrides])
 
 
-def load_data(config):
+def load_data(config, split_file=None):
     from schnetpack_savenet import CachedDataModule
 
     torch.manual_seed(0)
-    source = hydra.utils.instantiate(config.data, split_file=None)
+    source = hydra.utils.instantiate(config.data, split_file=split_file)
     data = CachedDataModule(source, Path(config.run.data_dir, "cache"))
     data.prepare_data()
     data.setup()

@@ -8,12 +8,17 @@ import sys
 from pathlib import Path
 
 import pytest
-import schnetpack.cli
 import torch
 from hydra import compose, initialize_config_module
 from hypothesis import settings
 
-from schnetpack_savenet.data import qm9
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+if DEVICE == "cpu":  # before anything imports Triton
+    os.environ["TRITON_INTERPRET"] = "1"
+
+import schnetpack.cli  # noqa: E402
+
+from schnetpack_savenet.data import qm9  # noqa: E402
 
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -68,8 +73,9 @@ class Runs:
             schnetpack.cli.train(config)
         return run
 
-    def start(self, name, *overrides):
+    def start(self, name, *overrides, **variables):
         environment = {key: value for key, value in os.environ.items() if key != "PWD"}
+        environment |= {key: str(value) for key, value in variables.items()}
         command = [executable("spktrain"), *TINY, f"run.id={name}", *overrides]
         return subprocess.Popen(
             command,

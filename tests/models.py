@@ -3,8 +3,11 @@
 import numpy as np
 import torch
 from ase import Atoms
-from ase.build import molecule
+from ase.build import bulk, molecule
+from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
 
+from schnetpack_savenet.data.neighbors import PairFinder
 from schnetpack_savenet.inference import architecture, structures
 from schnetpack_savenet.inference.model_file import Description, ModelFile
 
@@ -65,7 +68,8 @@ def write_model(path, **representation):
 
 def batch_of(frames, dtype=torch.float64, cutoff=CUTOFF):
     description = Description({}, cutoff, "Ang", {}, list(range(100)), {"total_charge": [0]}, False)
-    batch = structures.join([structures.Structure.of(atoms, description) for atoms in frames])
+    bare = [structures.Structure.of(atoms, description) for atoms in frames]
+    batch = structures.join([each.with_pairs(PairFinder(cutoff)) for each in bare])
     return structures.narrow(batch, dtype)
 
 
@@ -81,3 +85,13 @@ def cluster(seed, n_atoms):
     sites = rng.permutation(np.indices((3, 3, 3)).reshape(3, -1).T)[:n_atoms]
     positions = 1.3 * sites + rng.uniform(-0.35, 0.35, (n_atoms, 3))
     return Atoms(rng.choice([1, 6, 7, 8], n_atoms), positions)
+
+
+def uneven_copper(n_frames):
+    """Cells of several sizes, labelled by EMT. Only every second one has a stress."""
+    frames = [rattled(bulk("Cu").repeat((1 + n % 3, 1, 2)), n) for n in range(n_frames)]
+    for number, atoms in enumerate(frames):
+        names = ["energy", "forces", "stress"][: 2 + number % 2]
+        labels = {name: EMT().get_property(name, atoms) for name in names}
+        atoms.calc = SinglePointCalculator(atoms, **labels)
+    return frames

@@ -2,68 +2,34 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 from schnetpack import nn as snn
 
-from schnetpack_savenet.ops import cpu, definition, fused, spline
-from schnetpack_savenet.ops.cpu import threads
+from schnetpack_savenet.ops import cpu, spline
+from schnetpack_savenet.ops.cpu import launch, threads
 from schnetpack_savenet.ops.pairs import mirrored
 from schnetpack_savenet.ops.program import Operand, Output, Place, trace
+from schnetpack_savenet.ops.trial import Trial
 
-CUTOFF, N_RBF = 5.0, 8
-
-
-def problem(n_pairs, n_channels, n_atoms=5, n_frame=2, both_ways=False):
-    """Indices, and the differentiable inputs of `layer`; `x` and `v` are strided."""
-    i, j = torch.randint(n_atoms, (2, n_pairs))
-    if both_ways:
-        i, j = torch.cat([i, j]), torch.cat([j, i])
-
-    def random(*shape):
-        return torch.randn(shape, dtype=torch.float64)
-
-    values = [
-        0.8 + 4 * torch.rand(n_pairs, dtype=torch.float64),
-        random(len(i), 3, n_frame),
-        random(n_channels, n_frame),
-        random(n_atoms, n_channels),
-        random(n_atoms, n_channels, 3).transpose(1, 2),
-        random(n_atoms, 6 * n_channels)[:, ::2],
-        0.1 * random(3 * n_channels, N_RBF),  # larger ones saturate the sigmoid
-        random(n_channels),
-    ]
-    return (n_atoms, i, j), [value.float().double().requires_grad_() for value in values]
+CUTOFF, CPU = 5.0, torch.device("cpu")
 
 
-def layer(backend, indices, distances, frame, mix, s, v, x, weight, bias):
-    """Every operator once."""
-    both_ways = len(distances) < len(frame)
-    distances = distances.repeat(2) if both_ways else distances
-    pairs = (*indices, distances, snn.cosine_cutoff(distances, CUTOFF), frame, mix)
-    basis = snn.BesselRBF(N_RBF, CUTOFF).to(s.dtype)
-    if backend is fused:
-        ops = fused.Operators(*pairs, basis, 1e-4, CUTOFF, both_ways)
-    else:
-        ops = definition.Operators(*pairs, basis, 1e-4)
-    s, u = ops.interact(s, v, x, weight)
-    gates, s, u = ops.invariants(s, u)
-    return ops.update(s, v, u, gates, bias)
+def problem(n_pairs, n_channels, n_atoms=5, both_ways=False):
+    basis = snn.BesselRBF(8, CUTOFF)
+    return Trial.random((n_atoms, n_pairs, n_channels, 2), basis, CUTOFF, 1e-4, both_ways)
 
 
-def derivatives(backend, indices, inputs):
-    """Values, gradients, and the gradients of a function of those."""
-    outputs = layer(backend, indices, *inputs)
-    first = torch.autograd.grad(sum(o.square().sum() for o in outputs), inputs, create_graph=True)
-    total = sum(grad.square().sum() for grad in first)
-    return [*outputs, *first, *torch.autograd.grad(total, inputs, materialize_grads=True)]
+def leaves(trial):
+    return [each.detach().requires_grad_() for each in trial.inputs]
 
 
-def assert_matches_definition(indices, inputs, dtype, tolerance):
-    expected = derivatives(definition, indices, inputs)
-    actual = derivatives(fused, indices, [x.detach().to(dtype).requires_grad_() for x in inputs])
-    curvature = len(expected) - len(inputs)  # by the distances: the spline's least exact part
+def assert_matches_definition(trial, dtype, tolerance):
+    expected = trial.derivatives(None, "cpu", torch.float64)
+    actual = trial.derivatives(cpu, "cpu", dtype)
+    curvature = len(expected) - len(trial.inputs)  # by the distances: the spline's weak spot
     for number, (got, want) in enumerate(zip(actual, expected, strict=True)):
         assert got.shape == want.shape
         assert (got - want).norm() <= tolerance * (5 if number == curvature else 1) * want.norm()
@@ -73,15 +39,16 @@ def assert_matches_definition(indices, inputs, dtype, tolerance):
 @pytest.mark.parametrize("both_ways", [False, True])
 @pytest.mark.parametrize(("n_pairs", "n_channels"), [(0, 7), (1, 7), (13, 7), (700, 32)])
 def test_matches_definition_to_second_order(n_pairs, n_channels, both_ways, dtype, tolerance):
-    indices, inputs = problem(n_pairs, n_channels, 5 + n_pairs // 10, both_ways=both_ways)
-    assert_matches_definition(indices, inputs, dtype, tolerance)
+    trial = problem(n_pairs, n_channels, 5 + n_pairs // 10, both_ways)
+    trial.inputs[0][5::6] = 1.1 * CUTOFF
+    assert_matches_definition(trial, dtype, tolerance)
 
 
 @pytest.mark.parametrize("both_ways", [False, True])
 def test_finite_differences(both_ways):
-    indices, inputs = problem(6, 7, both_ways=both_ways)
+    trial = problem(6, 7, both_ways=both_ways)
     for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
-        assert check(lambda *x: layer(fused, indices, *x), inputs, fast_mode=True)
+        assert check(lambda *x: trial.layer(cpu, *x), leaves(trial), fast_mode=True)
 
 
 @pytest.mark.parametrize("openmp", [True, False])
@@ -92,35 +59,36 @@ def test_any_number_of_threads(n_threads, openmp, monkeypatch):
     before = torch.get_num_threads()
     torch.set_num_threads(n_threads)
     try:
-        assert_matches_definition(*problem(2500, 32, 90, both_ways=True), torch.float64, 1e-12)
+        assert_matches_definition(problem(2500, 32, 90, both_ways=True), torch.float64, 1e-12)
     finally:
         torch.set_num_threads(before)
 
 
 def test_a_pass_computes_only_the_gradients_that_it_uses(monkeypatch):
-    indices, inputs = problem(13, 7)
-    expected = derivatives(definition, indices, inputs)[2:]
-    written, run = [], cpu.run
+    trial = problem(13, 7)
+    inputs, expected = leaves(trial), trial.derivatives(None, "cpu", torch.float64)[2:]
+    written, run = [], launch.run
 
     def recording(program, *arguments):
         written.extend(output.operand.place for output in program.outputs)
         return run(program, *arguments)
 
-    monkeypatch.setattr(cpu, "run", recording)
+    monkeypatch.setattr(launch, "run", recording)
     for number, unused in [(0, Place.TABLE), (6, Place.PAIR)]:  # distances, filter weights
-        total = sum(each.square().sum() for each in layer(fused, indices, *inputs))
+        total = sum(each.square().sum() for each in trial.layer(cpu, *inputs))
         written.clear()
         torch.testing.assert_close(torch.autograd.grad(total, inputs[number])[0], expected[number])
         assert Place.ENDS in written and unused not in written
 
 
 def test_nothing_with_channels_is_stored_per_pair():
-    indices, inputs = problem(1000, 32, both_ways=True)
+    trial = problem(1000, 32, both_ways=True)
+    inputs = leaves(trial)
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(
         lambda t: sizes.append(t.numel()) or t, lambda t: t
     ):
-        layer(fused, indices, *inputs)
+        trial.layer(cpu, *inputs)
     assert 0 < max(sizes) < 1000 * 32
 
 
@@ -131,17 +99,18 @@ def test_sigmoid_over_its_whole_range(dtype, tolerance):
     z = torch.cat([torch.linspace(-45, 45, 997), torch.tensor([torch.inf, 60, torch.nan])]).to(
         dtype
     )
-    [got] = cpu.run(program, cpu.over_atoms(125, 8), [z.shape], [z])
+    [got] = cpu.over_atoms(125, 8).run(program, [z.shape], [z])
     torch.testing.assert_close(got, z.sigmoid(), rtol=tolerance, atol=0, equal_nan=True)
 
 
 def test_bad_indices_and_shapes_are_refused():
-    (n_atoms, i, j), inputs = problem(13, 7)
+    trial = problem(13, 7)
+    inputs = leaves(trial)
     with pytest.raises(IndexError, match="idx_j runs from"):
-        layer(fused, (n_atoms, i, j + n_atoms), *inputs)
+        replace(trial, idx_j=trial.idx_j + trial.n_atoms).layer(cpu, *inputs)
     inputs[5] = inputs[5][:-1]
     with pytest.raises(ValueError, match=r"got \(4, 21\).*expected 105 values"):
-        layer(fused, (n_atoms, i, j), *inputs)
+        trial.layer(cpu, *inputs)
 
 
 def test_only_lists_with_every_reverse_are_mirrored():
@@ -153,24 +122,24 @@ def test_only_lists_with_every_reverse_are_mirrored():
 
 def test_spline_follows_its_basis_or_stands_aside():
     basis = snn.GaussianRBF(20, CUTOFF)
-    before = spline.spline_of(basis, CUTOFF)
+    before = spline.spline_of(basis, CUTOFF, CPU)
     basis.widths *= 0.5
-    after = spline.spline_of(basis, CUTOFF)
+    after = spline.spline_of(basis, CUTOFF, CPU)
     assert after.n_intervals > before.n_intervals
 
     distances = torch.linspace(0.5, CUTOFF, 1001)
-    rows, weights = spline.locate(distances, torch.ones(1001), CUTOFF, after.n_intervals)
+    rows, weights = spline.locate(distances, torch.ones(1001), CUTOFF, after.n_intervals, cpu)
     table = after.coefficients[rows[:, None] + torch.arange(spline.SPAN)]
     torch.testing.assert_close((weights[..., None] * table).sum(1), basis(distances))
-    assert spline.spline_of(snn.GaussianRBF(20, CUTOFF, trainable=True), CUTOFF) is None
-    assert spline.spline_of(snn.GaussianRBF(200, CUTOFF), CUTOFF) is None
+    assert spline.spline_of(snn.GaussianRBF(20, CUTOFF, trainable=True), CUTOFF, CPU) is None
+    assert spline.spline_of(snn.GaussianRBF(200, CUTOFF), CUTOFF, CPU) is None
 
 
 def test_compiled_kernels_are_cached_and_damaged_ones_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("SAVENET_CACHE", str(tmp_path))
     script = (
-        "import torch; from schnetpack_savenet.ops.spline import locate;"
-        "assert abs(locate(torch.ones(1), torch.ones(1), 5.0, 64)[1].sum() - 1) < 1e-6"
+        "import torch; from schnetpack_savenet.ops import cpu, spline;"
+        "assert abs(spline.locate(torch.ones(1), torch.ones(1), 5.0, 64, cpu)[1].sum() - 1) < 1e-6"
     )
 
     def run():

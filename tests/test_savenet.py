@@ -11,6 +11,7 @@ from models import CUTOFF, batch_of, cluster, randomize, rattled
 from schnetpack import nn as snn
 
 from schnetpack_savenet import GradedRBF, SaVeNet
+from schnetpack_savenet.representation.savenet import NOISE_LEFT, noise_left
 
 BACKENDS = ["fused", "torch"]
 
@@ -21,8 +22,8 @@ def savenet(n_channels=8, n_layers=2, basis=None, cutoff=CUTOFF, **options):
     return SaVeNet(n_channels, n_layers, basis, snn.CosineCutoff(cutoff), **options)
 
 
-def represent(model, frames, dtype=torch.float64):
-    inputs = model(spk.atomistic.PairwiseDistances()(batch_of(frames, dtype)))
+def represent(model, frames, dtype=torch.float64, **more):
+    inputs = model(spk.atomistic.PairwiseDistances()(batch_of(frames, dtype) | more))
     return inputs["scalar_representation"], inputs["vector_representation"]
 
 
@@ -85,11 +86,11 @@ def by_the_equations(model, atoms, gamma):
 @pytest.mark.parametrize("gamma", [0.0, 0.3])
 def test_follows_the_papers_equations(backend, options, gamma):
     model = randomize(savenet(backend=backend, direction_noise=0.6, **options)).double()
-    model.direction_noise.progress = 0.125
     model.train(gamma > 0)
     atoms = cluster(0, 12)
     # Among enough others for the first layer to work by element.
-    got = represent(model, [atoms, *(cluster(seed, 20) for seed in range(5))])
+    frames = [atoms, *(cluster(seed, 20) for seed in range(5))]
+    got = represent(model, frames, **{NOISE_LEFT: torch.tensor(0.5).double()})
     for actual, expected in zip(got, by_the_equations(model, atoms, gamma), strict=True):
         np.testing.assert_allclose(actual[:12].detach(), expected, atol=1e-11)
 
@@ -129,13 +130,26 @@ def test_sizes_are_the_papers(name, count):
 
 def test_direction_noise_ends_after_a_quarter_and_never_acts_in_eval_mode():
     noise = savenet(direction_noise=0.5).direction_noise
-    gammas = []
-    for noise.progress in (0, 0.125, 0.25, 0.9):
-        gammas.append(noise.gamma)
-    assert gammas == [0.5, 0.25, 0, 0]
-    noise.progress = 0
-    torch.testing.assert_close(noise(torch.tensor([1, 6])).norm(dim=1), torch.full((2, 8), 0.5))
-    assert noise.eval()(torch.tensor([1, 6])) is None
+    assert [noise_left(progress) for progress in (0, 0.125, 0.25, 0.9)] == [1, 0.5, 0, 0]
+    numbers, left = torch.tensor([1, 6]), torch.ones(())
+    torch.testing.assert_close(noise(numbers, left).norm(dim=1), torch.full((2, 8), 0.5))
+    assert noise(numbers, None) is None
+    assert noise.eval()(numbers, left) is None
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_autocast_narrows_only_the_matrix_products(backend):
+    """With those made exact, geometry, filters and sums must give the results of float32."""
+    model = savenet(n_layers=1, backend=backend)
+    layer, atoms = model.layers[0], rattled("CH3CH2OH")
+    for linear in (layer.message.out, layer.gates.out):
+        linear.weight.data.zero_()
+        linear.bias.data.fill_(0.5)
+    layer.mix.weight.data.zero_()
+    exact = represent(model, [atoms], torch.float32)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = represent(model, [atoms], torch.float32)
+    torch.testing.assert_close(mixed, exact)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -178,5 +192,5 @@ def test_refusals_name_their_cause():
         represent(savenet(frame="centroid").double(), [bulk("Cu")])
     with pytest.raises(ValueError, match="frame is 'global'"):
         savenet(frame="global")
-    with torch.autocast("cpu"), pytest.raises(ValueError, match="no fused kernels in half"):
-        represent(savenet(backend="fused"), [rattled("H2O")], torch.float32)
+    with pytest.raises(ValueError, match=r"no fused kernels for torch\.bfloat16"):
+        represent(savenet(backend="fused").bfloat16(), [rattled("H2O")], torch.bfloat16)

@@ -181,8 +181,11 @@ def test_energy_differences_survive_a_large_shift(runs):
     assert metrics(moved)["mae"] == pytest.approx(metrics(plain)["mae"], abs=1e-5)
 
 
-def test_two_processes_agree_with_the_calculator(runs):
-    check_metrics(runs.command("ddp", *QM9_RUN, "trainer.max_epochs=2", "trainer.devices=2"))
+def test_mixed_precision_trains_and_is_tested_as_served(runs):
+    overrides = "trainer.max_epochs=4", "trainer.precision=bf16-mixed", "globals.lr=0.01"
+    run = runs.here("mixed", *QM9_RUN, *overrides, "model.representation.backend=fused")
+    labels = check_metrics(run)
+    assert metrics(run)["mae"] < np.abs(labels - labels.mean()).mean()
 
 
 @pytest.mark.parametrize(("size", "rate"), [("_small", 4e-3), ("", 2e-3), ("_large", 1e-3)])

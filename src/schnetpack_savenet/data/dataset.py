@@ -22,6 +22,8 @@ from .database import Database
 from .transforms import Stages, remove_offsets
 
 _CHUNK = 1000  # structures
+# In a batch whose last structure only evens out the ranks, and must not count.
+FILLER = "_has_filler"
 
 
 def label_key(name: str) -> str:
@@ -106,6 +108,10 @@ class Partition(Dataset[Batch]):
         return sample
 
     def __getitems__(self, indices: Sequence[int]) -> Batch:
+        """A last index that is too large by the length asks for that structure as a `FILLER`."""
+        if indices[-1] >= len(self):
+            batch = self.__getitems__([*indices[:-1], indices[-1] - len(self)])
+            return batch | {FILLER: torch.ones(1, dtype=torch.bool)}
         if self.stages.per_structure:
             return dict(_atoms_collate_fn([self[index] for index in indices]))
         batch = self._with_labels(self.cache.batch(self.rows[indices]))

@@ -1,6 +1,6 @@
 """Any SchNetPack data module, served from the cache."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import batched, islice
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,13 @@ class _EpochSampler(DistributedSampler[int]):
         super().set_epoch(epoch)
         self.generator.manual_seed(self.seed + epoch)
 
+    def __iter__(self) -> Iterator[int]:
+        """Torch repeats structures to give all ranks equally many. Those become fillers."""
+        indices, length = list(super().__iter__()), len(self.dataset)  # type: ignore[arg-type]
+        if indices and self.total_size - self.num_replicas + self.rank >= length:
+            indices[-1] += length
+        return iter(indices)
+
 
 class CachedDataModule(LightningDataModule):
     """Takes its database, split, transforms and batch sizes from `source`.
@@ -62,10 +69,16 @@ class CachedDataModule(LightningDataModule):
         if self.split_file and self.split_file != Path("split.npz"):  # which is the run's own
             self.split_file = Path(launch_dir, self.split_file)
         self._fitted_references: dict[str, Tensor] = {}
+        self.finish_batch: Callable[[Batch], Batch] = unchanged  # the last step on the host
 
     @property
     def equilibrium_only(self) -> bool:
         return isinstance(self.source, QM9)
+
+    @property
+    def cutoffs(self) -> list[float]:
+        """Those of the neighbour lists."""
+        return [each._cutoff for each in self.source.train_transforms if hasattr(each, "_cutoff")]
 
     def prepare_data(self) -> None:
         if isinstance(self.source, QM9) and self.source.remove_uncharacterized:
@@ -129,8 +142,9 @@ class CachedDataModule(LightningDataModule):
         if source.train_sampler_cls is None:
             return self._loader(data, source.batch_size, source.num_workers, shuffle=True)
         arguments = source.train_sampler_args or {}
-        sampler = source.train_sampler_cls(data_source=data, num_samples=len(data), **arguments)
-        return DataLoader(data, source.batch_size, sampler=sampler, collate_fn=unchanged)
+        share = -(-len(data) // (self.trainer.world_size if self.trainer else 1))
+        sampler = source.train_sampler_cls(data_source=data, num_samples=share, **arguments)
+        return DataLoader(data, source.batch_size, sampler=sampler, collate_fn=self.finish_batch)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         source = self.source
@@ -149,15 +163,21 @@ class CachedDataModule(LightningDataModule):
         sampler = _EpochSampler(data, *ranks, shuffle=shuffle, seed=self.seed)
         sampler.generator = torch.Generator()
         sampler.set_epoch(trainer.current_epoch if trainer else 0)
+        on_gpu = bool(trainer and trainer.strategy.root_device.type == "cuda")
+        if not data.stages.per_structure:
+            # The cache outruns a CPU, from which workers would only take cores. For a GPU, two
+            # keep batches ready while this process launches kernels.
+            workers = min(workers, 2) if on_gpu else 0
         return DataLoader(
             data,
             size,
             sampler=sampler,
             generator=sampler.generator,
-            collate_fn=unchanged,
-            # The cache outruns any model, and workers would only take cores from it.
-            num_workers=n_workers(workers) if data.stages.per_structure else 0,
-            pin_memory=bool(trainer and trainer.strategy.root_device.type == "cuda"),
+            collate_fn=self.finish_batch,
+            num_workers=n_workers(workers),
+            # Random transforms need new workers, with new seeds, in every epoch.
+            persistent_workers=workers > 0 and not data.stages.per_structure,
+            pin_memory=on_gpu,
         )
 
     def scan(self, names: Sequence[str], with_offsets: bool = True) -> Iterator[Batch]:

@@ -26,6 +26,7 @@ class PairFinder:
         self.cutoff, self.skin = cutoff, skin
         # Cutoffs are about 5 Å, so this keeps the limits lenient in any unit of length.
         self._angstrom = min(1.0, cutoff / 5)
+        self.min_distance = _MIN_DISTANCE * self._angstrom
         self._list: Any = None
         self._system: object = None
 
@@ -34,19 +35,28 @@ class PairFinder:
 
     def __call__(self, positions: Array, cell: Array, pbc: Array) -> tuple[Array, Array, Array]:
         """i, j, and the offset of j's image (n_pairs, 3)."""
-        if not np.isfinite(positions).all() or not np.isfinite(cell).all():
-            raise ValueError("the positions or the cell hold NaN or infinity")
-        box = self._periodic_box(positions, cell, pbc) if pbc.any() else np.zeros((3, 3))
-        self._refuse_crowding(positions)
-        if (system := (len(positions), pbc.tolist())) != self._system:
-            self._list = vesin.NeighborList(cutoff=self.cutoff, full_list=True, skin=self.skin)
-            self._system = system
-        pairs, shifts, distances = self._list.compute(positions, box, pbc, "PSd")
-        if len(pairs) and distances.min() < _MIN_DISTANCE * self._angstrom:
+        box = self.checked_box(positions, cell, pbc)
+        pairs, shifts, distances = self.search(positions, box, pbc, "PSd")
+        if len(pairs) and distances.min() < self.min_distance:
             first, second = sorted(pairs[distances.argmin()])
             raise ValueError(f"atoms {first} and {second} coincide: {distances.min():.2g} apart")
         i, j = pairs.T.astype(np.int64, order="C")
         return i, j, shifts @ box
+
+    def checked_box(self, positions: Array, cell: Array, pbc: Array) -> Array:
+        """The box for `search`, unless the structure is one that must not be searched."""
+        if not np.isfinite(positions).all() or not np.isfinite(cell).all():
+            raise ValueError("the positions or the cell hold NaN or infinity")
+        box = self._periodic_box(positions, cell, pbc) if pbc.any() else np.zeros((3, 3))
+        self._refuse_crowding(positions)
+        return box
+
+    def search(self, positions: Any, box: Any, pbc: Array, quantities: str) -> Any:
+        """Vesin's `quantities`, as arrays, or as tensors on the device of `positions`."""
+        if (system := (len(positions), pbc.tolist(), type(positions))) != self._system:
+            self._list = vesin.NeighborList(cutoff=self.cutoff, full_list=True, skin=self.skin)
+            self._system = system
+        return self._list.compute(positions, box, pbc, quantities)
 
     def _periodic_box(self, positions: Array, cell: Array, pbc: Array) -> Array:
         """The cell, with unit vectors for the directions that do not repeat."""

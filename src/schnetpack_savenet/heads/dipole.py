@@ -8,6 +8,7 @@ from schnetpack.transform import Transform
 from torch import Tensor, nn
 
 from ..ops.definition import norm, vector_activation
+from ..ops.precision import full_precision
 from ..units import to_ase
 from .pooling import sum_per_structure
 
@@ -83,16 +84,16 @@ class DipoleHead(Transform):
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         s, positions = inputs["scalar_representation"], inputs[properties.R]
-        charges = self.charges(s).squeeze(1).to(positions.dtype)
+        vectors = inputs.get("vector_representation")
+        with full_precision(s):
+            charges = self.charges(s).squeeze(1)
+            atomic = 0 if vectors is None else self.dipoles(s, vectors)
         excess = sum_per_structure(inputs, charges)
         if properties.total_charge in inputs:
             excess = excess - inputs[properties.total_charge].flatten()
         charges = charges - (excess / inputs[properties.n_atoms])[inputs[properties.idx_m]]
 
-        moments = charges[:, None] * positions
-        if "vector_representation" in inputs:
-            moments = moments + self.dipoles(s, inputs["vector_representation"])
-        dipole = self.scale * sum_per_structure(inputs, moments)
+        dipole = self.scale * sum_per_structure(inputs, charges[:, None] * positions + atomic)
         inputs[properties.partial_charges] = charges
         inputs[self.output_key] = (
             torch.linalg.vector_norm(dipole, dim=1) if self.magnitude else dipole

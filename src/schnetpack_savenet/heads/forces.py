@@ -4,9 +4,16 @@ import torch
 from schnetpack import properties
 from torch import Tensor, nn
 
+from ..ops.precision import full_precision
+
 # What the energy is differentiated by. An offset is added to its pair's vector, so the two have
 # the same gradient, and that gives the virial without straining anything.
 LEAVES = (properties.R, properties.offsets)
+
+
+def signed_volumes(cells: Tensor) -> Tensor:
+    """(n, 3, 3) -> (n,). On a GPU, `torch.linalg.det` would call a solver library."""
+    return (cells[:, 0] * torch.linalg.cross(cells[:, 1], cells[:, 2])).sum(dim=1)
 
 
 def forces_and_stress(
@@ -14,13 +21,14 @@ def forces_and_stress(
 ) -> dict[str, Tensor]:
     """Forces (n_atoms, 3), and stress (n_structures, 3, 3), which is 0 without a cell volume."""
     leaves = [inputs[key] for key in LEAVES[: 1 + with_stress]]
-    by_position, *by_pair = torch.autograd.grad(energy.sum(), leaves, create_graph=create_graph)
+    with full_precision(energy):
+        by_position, *by_pair = torch.autograd.grad(energy.sum(), leaves, create_graph=create_graph)
     results = {properties.forces: -by_position}
     if with_stress:
         products = inputs[properties.Rij].detach().double()[:, :, None] * by_pair[0][:, None]
         structure = inputs[properties.idx_m][inputs[properties.idx_i]]
         virial = products.new_zeros(len(energy), 3, 3).index_add(0, structure, products)
-        volume = torch.linalg.det(inputs[properties.cell].double()).abs()[:, None, None]
+        volume = signed_volumes(inputs[properties.cell].double()).abs()[:, None, None]
         results[properties.stress] = (virial + virial.mT) / 2 / volume.where(volume > 0, torch.inf)
     return results
 

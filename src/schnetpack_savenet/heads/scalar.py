@@ -8,6 +8,7 @@ from schnetpack.transform import Transform
 from torch import Tensor, nn
 
 from ..data.statistics import N_ELEMENTS, each_atom, fit_elements, mean_over_atoms
+from ..ops.precision import full_precision
 from .pooling import from_center_of_mass, sum_per_structure
 
 
@@ -65,7 +66,8 @@ class ScalarHead(Transform):
 
     def shares(self, inputs: dict[str, Tensor]) -> Tensor:
         """(n_atoms,) what each atom adds to the result."""
-        learned = self.mlp(inputs["scalar_representation"]).squeeze(1).double()
+        with full_precision(s := inputs["scalar_representation"]):
+            learned = self.mlp(s).squeeze(1).double()
         return (self.references[inputs[properties.Z]] + self.scale * learned) * self.weights(inputs)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:

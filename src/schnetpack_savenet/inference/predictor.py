@@ -3,6 +3,8 @@
 import logging
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,21 +20,26 @@ from ..data.neighbors import PairFinder
 from ..heads.dipole import DipoleHead
 from ..heads.forces import LEAVES, ForceHead, forces_and_stress
 from ..heads.scalar import SpatialExtentHead, per_atom_key
+from ..replay import graph
+from ..replay.padding import replayable
 from ..units import conversion, to_ase
 from . import model_file
 from .context import prediction_context
 from .model_file import Description
+from .resident import Arrays, Resident
 from .shares import expose_shares
 from .structures import Structure, join, narrow
 
 log = logging.getLogger(__name__)
 
 type Result = dict[str, Any]
+type Tensors = dict[str, Tensor]
 
 TOTAL_ENERGIES = (keys.energy, QM9.U0, QM9.U, QM9.H, QM9.G)
 PER_ATOM = ("forces", "energies", "charges")
 DERIVATIVES = frozenset({"forces", "stress", "hessian"})
-_PAIRS_PER_BATCH = 20_000
+_PAIRS_PER_BATCH = {"cpu": 20_000, "cuda": 500_000}
+_MAX_RESIDENT_ATOMS = 20_000  # of several structures; more go batch by batch
 _MAX_HESSIAN_ATOMS = 5000  # 1.8 GB
 _SKIN = 0.5  # Å
 
@@ -72,6 +79,9 @@ class Predictor:
     ) -> None:
         self.description, self.model = description, model
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if self.device.type == "mps":
+            raise ValueError("Apple's GPU lacks the float64 that energies need; use device='cpu'")
+        self._batch_size = _PAIRS_PER_BATCH.get(self.device.type, _PAIRS_PER_BATCH["cpu"])
         self.dtype = _precision(dtype or next(model.parameters()).dtype)
         self._length = conversion(description.distance_unit, "Ang")
         self._warned = False
@@ -101,6 +111,9 @@ class Predictor:
         for parameter in model.parameters():  # not the heads' buffers: offsets stay float64
             parameter.data = parameter.data.to(self.dtype)
         model.requires_grad_(False).to(self.device).eval()
+        self._resident = None
+        if graph.available(self.device) and replayable(model):
+            self._resident = Resident(self.device, description.cutoff, self._neighbors.skin)
 
     def _register(self, module: nn.Module) -> None:
         if isinstance(module, atomistic.Forces | ForceHead):
@@ -142,53 +155,80 @@ class Predictor:
                 "This model was trained on equilibrium structures alone. Its forces are the exact "
                 "gradient of its energy, but are not fit for dynamics or relaxation."
             )
+        frames = list(frames)
         with prediction_context():
-            return [each for group in self._groups(frames) for each in self._run(group, wanted)]
+            if results := self._simulate(frames, wanted):
+                return results
+            return [
+                each
+                for group in self._groups(frames)
+                for each in self._results(group, wanted, self._arrays(group, wanted))
+            ]
+
+    def _simulate(self, frames: Sequence[Atoms], wanted: set[str]) -> list[Result] | None:
+        """The results by a CUDA graph, if these are the atoms of the last calls."""
+        few = len(frames) == 1 or 0 < sum(map(len, frames)) <= _MAX_RESIDENT_ATOMS
+        if self._resident is None or not few or "hessian" in wanted:
+            return None
+        group = []
+        for number, atoms in enumerate(frames):
+            with _naming(number, atoms):
+                group.append(Structure.of(atoms, self.description))
+
+        def plainly() -> Arrays:
+            return self._arrays([each.with_pairs(self._neighbors) for each in group], wanted)
+
+        evaluate = partial(self._tensors, wanted, any(each.has_volume for each in group))
+        arrays = self._resident(group, frozenset(wanted), evaluate, plainly)
+        return None if arrays is None else self._results(group, wanted, arrays)
 
     def _groups(self, frames: Iterable[Atoms]) -> Iterator[list[Structure]]:
         group, size = [], 0
         for number, atoms in enumerate(frames):
             # In a simulation, the first structure is that of the last call, moved a little.
-            finder = self._neighbors if number == 0 else None
-            try:
-                group.append(Structure.of(atoms, self.description, finder))
-            except ValueError as error:
-                formula = atoms.get_chemical_formula() or "empty"
-                raise ValueError(f"structure {number} ({formula}): {error}") from None
+            finder = self._neighbors if number == 0 else PairFinder(self.description.cutoff)
+            with _naming(number, atoms):
+                group.append(Structure.of(atoms, self.description).with_pairs(finder))
             size += group[-1].size
-            if size >= _PAIRS_PER_BATCH:
+            if size >= self._batch_size:
                 yield group
                 group, size = [], 0
         if group:
             yield group
 
-    def _evaluate(
-        self, group: Sequence[Structure], differentiate: bool
-    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def _evaluate(self, batch: Tensors, differentiate: bool) -> tuple[Tensors, Tensors]:
         """The model's inputs, with what it added to them, and its outputs."""
-        batch = narrow(join(group), self.dtype)
-        batch = {key: value.to(self.device) for key, value in batch.items()}
+        batch = narrow({key: value.to(self.device) for key, value in batch.items()}, self.dtype)
         leaves = {key: batch[key].requires_grad_(differentiate) for key in LEAVES}
         with torch.set_grad_enabled(differentiate or bool(self.model.required_derivatives)):
             outputs = self.model(batch)
         return batch | leaves, outputs  # a postprocessor may have put copies in their place
 
-    def _run(self, group: Sequence[Structure], wanted: set[str]) -> list[Result]:
+    def _tensors(self, wanted: set[str], has_volume: bool, batch: Tensors) -> Tensors:
+        """From a float64 batch to its results, in float64 and in ASE's units."""
         differentiate = bool(wanted & {"forces", "stress"})
-        batch, outputs = self._evaluate(group, differentiate)
+        batch, outputs = self._evaluate(batch, differentiate)
         sources = {name: self._outputs[name] for name in wanted & self._outputs.keys()}
         if differentiate:
             key, factor = self._outputs["energy"]
-            with_stress = "stress" in wanted and any(each.has_volume for each in group)
+            with_stress = has_volume and "stress" in wanted
             with torch.enable_grad():
                 derivatives = forces_and_stress(outputs[key], batch, with_stress)
             outputs |= derivatives
             for name in wanted & derivatives.keys():
                 sources[name] = name, factor / self._length ** (3 if name == "stress" else 1)
-        arrays = {
-            name: outputs[key].detach().double().numpy(force=True) * factor
+        return {
+            name: outputs[key].detach().double() * factor
             for name, (key, factor) in sorted(sources.items())
         }
+
+    def _arrays(self, group: Sequence[Structure], wanted: set[str]) -> Arrays:
+        tensors = self._tensors(wanted, any(each.has_volume for each in group), join(group))
+        return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+
+    def _results(
+        self, group: Sequence[Structure], wanted: set[str], arrays: Arrays
+    ) -> list[Result]:
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise FloatingPointError(f"the model gives NaN or infinity for {name}")
@@ -226,8 +266,8 @@ class Predictor:
             )
         key, factor = self._outputs["energy"]
         size = 3 * structure.n_atoms
-        n_copies = max(1, min(size, _PAIRS_PER_BATCH // 2 // structure.size))
-        batch, outputs = self._evaluate([structure] * n_copies, differentiate=True)
+        n_copies = max(1, min(size, self._batch_size // 2 // structure.size))
+        batch, outputs = self._evaluate(join([structure] * n_copies), differentiate=True)
         hessian = np.empty((size, size))
         with torch.enable_grad():
             forces = forces_and_stress(outputs[key], batch, False, create_graph=True)[keys.forces]
@@ -237,6 +277,15 @@ class Predictor:
                 rows = rows.reshape(n_copies, size)[: len(picked)]
                 hessian[start : start + len(picked)] = rows.numpy(force=True)
         return (hessian + hessian.T) * (-0.5 * factor / self._length**2)
+
+
+@contextmanager
+def _naming(number: int, atoms: Atoms) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        formula = atoms.get_chemical_formula() or "empty"
+        raise ValueError(f"structure {number} ({formula}): {error}") from None
 
 
 def _precision(dtype: str | torch.dtype) -> torch.dtype:

@@ -1,7 +1,7 @@
 """From ASE's `Atoms` to the batch that a model takes."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -35,16 +35,14 @@ def conditions_of(atoms: Atoms, names: Collection[str]) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Structure:
-    """One structure: checked, centred, with its pairs, in the model's unit of length."""
+    """One structure: checked, centred, and in the model's unit of length."""
 
     arrays: dict[str, np.ndarray]
     center: np.ndarray  # of mass, with the standard masses that training uses, in Å
     has_volume: bool
 
     @classmethod
-    def of(
-        cls, atoms: Atoms, description: Description, finder: PairFinder | None = None
-    ) -> "Structure":
+    def of(cls, atoms: Atoms, description: Description) -> "Structure":
         if len(atoms) == 0:
             raise ValueError("it has no atoms")
         if unseen := set(atoms.numbers.tolist()) - set(description.elements):
@@ -55,18 +53,26 @@ class Structure:
         masses, scale = atomic_masses[atoms.numbers], conversion("Ang", description.distance_unit)
         center = masses @ atoms.positions / masses.sum()
         positions, cell = (atoms.positions - center) * scale, atoms.cell.array * scale
-        i, j, offsets = (finder or PairFinder(description.cutoff))(positions, cell, atoms.pbc)
         arrays = _conditions(atoms, description) | {
             properties.n_atoms: np.array([len(atoms)]),
             properties.Z: atoms.numbers.astype(np.int64),
             properties.R: positions,
             properties.cell: cell[None],
             properties.pbc: atoms.pbc.copy(),
-            properties.idx_i: i,
-            properties.idx_j: j,
-            properties.offsets: offsets,
         }
         return cls(arrays, center, bool(cell.any() and abs(np.linalg.det(cell)) > 1e-12))
+
+    def with_pairs(self, finder: PairFinder) -> "Structure":
+        arrays = self.arrays
+        found = finder(arrays[properties.R], arrays[properties.cell][0], arrays[properties.pbc])
+        names = properties.idx_i, properties.idx_j, properties.offsets
+        return replace(self, arrays=arrays | dict(zip(names, found, strict=True)))
+
+    @property
+    def identity(self) -> Hashable:
+        """All that a simulation leaves as it is."""
+        moving = properties.R, properties.cell
+        return self.has_volume, *(v.tobytes() for k, v in self.arrays.items() if k not in moving)
 
     @property
     def n_atoms(self) -> int:
@@ -103,9 +109,10 @@ def join(structures: Sequence[Structure]) -> dict[str, Tensor]:
     parts = [structure.arrays for structure in structures]
     arrays = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     n_atoms, numbers = arrays[properties.n_atoms], np.arange(len(parts))
-    first_atom = np.repeat(n_atoms.cumsum() - n_atoms, [len(p[properties.idx_i]) for p in parts])
-    arrays[properties.idx_i] += first_atom
-    arrays[properties.idx_j] += first_atom
+    if properties.idx_i in arrays:
+        first = np.repeat(n_atoms.cumsum() - n_atoms, [len(p[properties.idx_i]) for p in parts])
+        arrays[properties.idx_i] += first
+        arrays[properties.idx_j] += first
     arrays |= {properties.idx: numbers, properties.idx_m: np.repeat(numbers, n_atoms)}
     return {key: torch.from_numpy(array) for key, array in arrays.items()}
 

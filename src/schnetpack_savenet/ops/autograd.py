@@ -1,26 +1,23 @@
 """Programs as torch operators, differentiable to any order."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import cpu
+from .loop import Loop, Shapes
 from .program import Program, backward
-
-type Shapes = Sequence[Sequence[int]]
 
 
 class _Run(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Program, cpu.Loop, Shapes], *inputs: Any) -> Any:
-        ctx.program, ctx.loop, _ = call
+    def forward(ctx: Any, call: tuple[Program, Loop, Shapes], *inputs: Any) -> Any:
+        ctx.program, ctx.loop, shapes = call
         ctx.shapes = [None if tensor is None else tensor.shape for tensor in inputs]
         ctx.set_materialize_grads(False)
         reads = ctx.program.reads
         ctx.save_for_backward(*[x if n in reads else None for n, x in enumerate(inputs)])
-        return cpu.run(*call, inputs)
+        return ctx.loop.run(ctx.program, shapes, inputs)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -54,10 +51,8 @@ def _wanted(ctx: Any) -> tuple[bool, ...]:
 _will_run = torch._C._will_engine_execute_node
 
 
-def run(
-    program: Program, loop: cpu.Loop, shapes: Shapes, *inputs: Tensor | None
-) -> tuple[Tensor, ...]:
+def run(program: Program, loop: Loop, shapes: Shapes, *inputs: Tensor | None) -> tuple[Tensor, ...]:
     """The outputs of `program`, in `shapes`. Inputs that it does not use may be None."""
     if torch.is_grad_enabled():
         return tuple(_Run.apply((program, loop, shapes), *inputs))
-    return cpu.run(program, loop, shapes, inputs)
+    return loop.run(program, shapes, inputs)

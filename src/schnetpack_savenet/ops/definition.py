@@ -9,6 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .precision import full_precision
+
 NEIGHBOR_VECTOR_SCALE = 1 / math.sqrt(3)
 # Under the root of a vector norm. Symmetry makes vectors vanish at atoms such as the carbon of
 # CO2, where the bare norm has a cusp; this bounds its curvature by 100.
@@ -54,7 +56,8 @@ class Operators:
         """
         self.idx_i, self.idx_j, self.epsilon = idx_i, idx_j, epsilon
         self.basis = radial_basis(distances) * envelope[:, None]
-        self.directions = frame @ frame_weight.T
+        with full_precision(frame):
+            self.directions = frame @ frame_weight.T
 
     def interact(
         self, s: Tensor, v: Tensor | None, x: Tensor, filter_weight: Tensor
@@ -67,8 +70,9 @@ class Operators:
             x: (n_atoms, 3C) phi_s, phi_d and phi_v of the scalars.
             filter_weight: (3C, n_rbf) maps the basis to eta_s, eta_d and eta_r.
         """
-        filtered = x.index_select(0, self.idx_j) * (self.basis @ filter_weight.T)
-        e_s, along_frame, along_neighbor = filtered.to(s.dtype).chunk(3, dim=1)
+        with full_precision(s):
+            filtered = x.index_select(0, self.idx_j) * (self.basis @ filter_weight.T)
+        e_s, along_frame, along_neighbor = filtered.chunk(3, dim=1)
         e_v = self.directions * along_frame[:, None]
         if v is None:
             v = s.new_zeros(len(s), 3, s.shape[1])

@@ -6,15 +6,17 @@ The formulas here describe one channel of one pair or atom; `program` derives th
 from collections.abc import Sequence
 from functools import cache
 from itertools import batched
+from types import ModuleType
 
 import torch
 from torch import Tensor, nn
 
 from . import spline
 from .autograd import run
-from .cpu import over_atoms, over_pairs
 from .definition import NEIGHBOR_VECTOR_SCALE
 from .expression import ZERO, Expr, dot
+from .loop import Loop, Shapes
+from .precision import autocasting, full_precision
 from .program import Operand, Output, Place, Program, trace
 
 type Values = Sequence[Expr]
@@ -101,9 +103,12 @@ class Operators:
         radial_basis: nn.Module,
         epsilon: float,
         cutoff: float,
+        backend: ModuleType,
         mirrored: bool = False,
     ) -> None:
-        """`mirrored` says that the pairs are in the order of `pairs.mirrored`."""
+        """`envelope` is zero from `cutoff` on. `backend` is the package `cpu` or `gpu`.
+        `mirrored` says that the pairs are in the order of `pairs.mirrored`.
+        """
         frames = frame.flatten(1).chunk(2 if mirrored and len(frame) else 1)
         own = slice(len(frames[0]))
         idx_i, idx_j, distances, envelope = idx_i[own], idx_j[own], distances[own], envelope[own]
@@ -111,38 +116,51 @@ class Operators:
         # A filter is a weighted sum of consecutive table rows: in float32, a few rows of its
         # spline; otherwise the table is the filter's weight and the basis weighs all its rows.
         single = distances.dtype == torch.float32
-        self.spline = spline.spline_of(radial_basis, cutoff) if single else None
+        self.spline = spline.spline_of(radial_basis, cutoff, distances.device) if single else None
         if self.spline is None:
             rows, basis = torch.zeros_like(idx_i), radial_basis(distances) * envelope[:, None]
             n_rows = basis.shape[1]
         else:
-            rows, basis = spline.locate(distances, envelope, cutoff, self.spline.n_intervals)
+            rows, basis = spline.locate(
+                distances, envelope, cutoff, self.spline.n_intervals, backend
+            )
             n_rows = len(self.spline.coefficients)
 
         self.geometry, self.mix = torch.cat([basis, *frames], dim=1), frame_weight.T.contiguous()
         self.layout, table = (basis.shape[1], len(self.mix), len(frames)), (n_rows, basis.shape[1])
-        self.pairs = over_pairs(n_atoms, len(frame_weight), idx_i, idx_j, rows, table)
-        self.atoms, self.epsilon = over_atoms(n_atoms, len(frame_weight)), epsilon
+        n_channels, skipped = len(frame_weight), distances >= cutoff  # a list's skin, or padding
+        self.pairs = backend.over_pairs(n_atoms, n_channels, idx_i, idx_j, rows, table, skipped)
+        self.atoms, self.epsilon = backend.over_atoms(n_atoms, n_channels), epsilon
+        # Autocast narrows what the matrix products give. Sums and geometry keep their precision.
+        self.widen = autocasting(distances.device)
 
     def interact(
         self, s: Tensor, v: Tensor | None, x: Tensor, filter_weight: Tensor
     ) -> tuple[Tensor, Tensor]:
         table = filter_weight.T
         if self.spline is not None:
-            table = self.spline.coefficients @ table
+            with full_precision(table):
+                table = self.spline.coefficients @ table
         program = _interact(*self.layout, v is not None)
         shapes = s.shape, (s.shape[0], 3, s.shape[1])
-        s, v = run(program, self.pairs, shapes, s, v, x, table, self.geometry, self.mix)
+        s, v = self._run(program, self.pairs, shapes, s, v, x, table, self.geometry, self.mix)
         return s, v
 
     def invariants(self, s: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         shapes = (s.shape[0], 2 * s.shape[1]), s.shape, u.shape
-        invariants, s, u = run(_invariants(self.epsilon), self.atoms, shapes, s, u)
+        invariants, s, u = self._run(_invariants(self.epsilon), self.atoms, shapes, s, u)
         return invariants, s, u
 
     def update(
         self, s: Tensor, v: Tensor, u: Tensor, gates: Tensor, bias: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         program = _update(bias is not None, self.epsilon)
-        s, v = run(program, self.atoms, (s.shape, v.shape), s, v, u, gates, bias)
+        s, v = self._run(program, self.atoms, (s.shape, v.shape), s, v, u, gates, bias)
         return s, v
+
+    def _run(
+        self, program: Program, loop: Loop, shapes: Shapes, *inputs: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        if self.widen:
+            inputs = tuple(each if each is None else each.to(self.mix.dtype) for each in inputs)
+        return run(program, loop, shapes, *inputs)

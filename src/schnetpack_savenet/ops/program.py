@@ -62,6 +62,11 @@ class Program:
         return any(operand.place is Place.ATOM for operand in self.inputs)
 
     @cached_property
+    def computed(self) -> Program:
+        """Without the outputs that are just an input passed on."""
+        return Program(self.inputs, tuple(out for out in self.outputs if not out.is_trivial))
+
+    @cached_property
     def reads(self) -> frozenset[int]:
         """The inputs that the formulas use."""
         nodes = in_order(term for output in self.outputs for term in output.terms)

@@ -4,6 +4,7 @@ import copy
 import math
 from dataclasses import dataclass
 from functools import cache
+from types import ModuleType
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from .autograd import run
-from .cpu import over_atoms
 from .expression import ZERO, Expr
 from .program import Operand, Output, Place, Program, trace
 
@@ -46,16 +46,20 @@ def _weights(density: float) -> Program:
     return trace(formula, *[Operand(Place.ATOM, 1)] * 3)
 
 
+def _density(cutoff: float, n_intervals: int) -> float:
+    return float(np.float32(n_intervals / cutoff))  # the same number in either precision
+
+
 def locate(
-    distances: Tensor, envelope: Tensor, cutoff: float, n_intervals: int
+    distances: Tensor, envelope: Tensor, cutoff: float, n_intervals: int, backend: ModuleType
 ) -> tuple[Tensor, Tensor]:
     """Each distance's first table row (n,), and the weights (n, SPAN) of the rows from there,
     multiplied by `envelope`.
     """
-    density = float(np.float32(n_intervals / cutoff))  # the same number in either precision
+    density = _density(cutoff, n_intervals)
     distances = distances.clamp(max=cutoff)
     row = (distances.detach() * density).nan_to_num_().floor_().clamp_(0, n_intervals - 1)
-    loop, shape = over_atoms(len(row), 1), (len(row), SPAN)
+    loop, shape = backend.over_atoms(len(row), 1), (len(row), SPAN)
     return row.long(), run(_weights(density), loop, [shape], distances, row, envelope)[0]
 
 
@@ -65,21 +69,35 @@ class Spline:
     coefficients: Tensor  # (n_intervals + SPAN - 1, n_rbf), float32
 
 
-_FITS: WeakKeyDictionary[nn.Module, tuple[object, Spline | None]] = WeakKeyDictionary()
+@dataclass
+class _Fit:
+    state: object  # what was fitted
+    versions: object  # of the basis's buffers, when they last had those values
+    spline: Spline | None
 
 
-def spline_of(basis: nn.Module, cutoff: float) -> Spline | None:
+_FITS: WeakKeyDictionary[nn.Module, _Fit] = WeakKeyDictionary()
+
+
+def spline_of(basis: nn.Module, cutoff: float, device: torch.device) -> Spline | None:
     """The coarsest accurate spline, or None for a basis that is trained, small or too rough."""
     if next(basis.parameters(), None) is not None:
         return None
-    state = cutoff, [buffer.tolist() for buffer in basis.buffers()]
-    if basis not in _FITS or _FITS[basis][0] != state:
+    # Reading values would wait for a GPU, so there they are read only after a buffer has changed.
+    fit, buffers = _FITS.get(basis), list(basis.buffers())
+    versions = cutoff, device, [(b.data_ptr(), b.is_inference() or b._version) for b in buffers]
+    if fit and fit.versions == versions and device.type != "cpu":
+        return fit.spline
+    state = cutoff, device, [buffer.tolist() for buffer in buffers]
+    if fit is None or fit.state != state:
         with torch.inference_mode(False), torch.no_grad():
-            _FITS[basis] = state, _fit(copy.deepcopy(basis).double(), cutoff)
-    return _FITS[basis][1]
+            spline = _fit(copy.deepcopy(basis).to("cpu", torch.float64), cutoff, device)
+        fit = _FITS[basis] = _Fit(state, versions, spline)
+    fit.versions = versions
+    return fit.spline
 
 
-def _fit(basis: nn.Module, cutoff: float) -> Spline | None:
+def _fit(basis: nn.Module, cutoff: float, device: torch.device) -> Spline | None:
     for n_intervals in _INTERVAL_COUNTS:
         # Five samples per interval to fit to; the errors are judged at seven others.
         samples, probes = (
@@ -96,12 +114,14 @@ def _fit(basis: nn.Module, cutoff: float) -> Spline | None:
         exact = [basis(r) for r in (above, below)]
         fitted = [_design(r, cutoff, n_intervals) @ coefficients for r in (above, below)]
         if _close(fitted[0], exact[0]) and _close(fitted[0] - fitted[1], exact[0] - exact[1]):
-            return Spline(n_intervals, coefficients.float())
+            return Spline(n_intervals, coefficients.to(device, torch.float32))
     return None
 
 
 def _design(distances: Tensor, cutoff: float, n_intervals: int) -> Tensor:
-    row, weights = locate(distances, torch.ones_like(distances), cutoff, n_intervals)
+    scaled = distances * _density(cutoff, n_intervals)
+    row = scaled.long().clamp(max=n_intervals - 1)
+    weights = torch.linalg.vander(scaled - row, N=SPAN) @ scaled.new_tensor(_POLYNOMIALS)
     matrix = weights.new_zeros(len(row), n_intervals + SPAN - 1)
     return matrix.scatter_(1, row[:, None] + torch.arange(SPAN, device="cpu"), weights)
 

@@ -1,10 +1,8 @@
 """SaVeNet: Aykent and Xia, "A Scalable Vector Network for Enhanced Molecular Representation
 Learning", NeurIPS 2023. Equation numbers are the paper's."""
 
-import logging
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import cast
 
 import torch
@@ -13,40 +11,44 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..data.statistics import N_ELEMENTS
-from ..ops import definition, fused
+from ..ops import cpu, definition, fused
+from ..ops.choice import BACKENDS, kernels_for
 from ..ops.pairs import mirrored
+from ..ops.trial import Trial
 from .frame import edge_frame, from_local_centroid, from_structure_centroid
 
-log = logging.getLogger(__name__)
-
 type Operators = definition.Operators | fused.Operators
+
+# The input that asks for direction noise: how much of it is left, as a tensor of one number. As an
+# input, and not an attribute, it can change between the replays of a CUDA graph.
+NOISE_LEFT = "_direction_noise"
+
+
+def noise_left(progress: float) -> float:
+    """It falls from 1 to 0 over the first quarter of a run."""
+    return max(0.0, 1 - 4 * progress)
 
 
 class DirectionNoise(nn.Module):
     """Eq. 2: a learned direction per element and channel, from which the vectors start.
 
-    It breaks rotation symmetry, so it acts only in training mode, and only until `progress`
-    reaches a quarter. The training task sets `progress`; without one there is no noise.
+    It breaks rotation symmetry, so it acts only in training mode, and only while the training task
+    adds `NOISE_LEFT` to the inputs.
     """
 
     def __init__(self, n_channels: int, amplitude: float) -> None:
         super().__init__()
         self.amplitude = amplitude
-        self.progress = 1.0
         self.polar = nn.Parameter(torch.acos(2 * torch.rand(N_ELEMENTS, n_channels) - 1))
         self.azimuth = nn.Parameter(2 * math.pi * torch.rand(N_ELEMENTS, n_channels))
 
-    @property
-    def gamma(self) -> float:
-        return self.amplitude * max(0.0, 1 - 4 * self.progress) if self.training else 0.0
-
-    def forward(self, numbers: Tensor) -> Tensor | None:
+    def forward(self, numbers: Tensor, left: Tensor | None) -> Tensor | None:
         """(n_atoms,) -> (n_atoms, 3, C), or None for zeros."""
-        if self.gamma == 0:
+        if left is None or not self.amplitude or not self.training:
             return None
         sine = self.polar.sin()
         axes = [sine * self.azimuth.cos(), sine * self.azimuth.sin(), self.polar.cos()]
-        return (self.gamma * torch.stack(axes, dim=1)).index_select(0, numbers)
+        return (self.amplitude * left * torch.stack(axes, dim=1)).index_select(0, numbers)
 
 
 class Perceptron(nn.Module):
@@ -127,11 +129,12 @@ class SaVeNet(nn.Module):
             nuclear_embedding: maps atomic numbers to (n_atoms, C); by default a learned table.
             electronic_embeddings: SchNetPack's embeddings of total charge or spin.
             backend: "fused" kernels, plain "torch", or "auto": fused wherever they can run.
+                "triton" asks for the GPU's kernels on any device, as Triton's interpreter needs.
         """
         super().__init__()
         for name, value, choices in [
             ("frame", frame, ("local", "centroid")),
-            ("backend", backend, ("auto", "fused", "torch")),
+            ("backend", backend, BACKENDS),
         ]:
             if value not in choices:
                 raise ValueError(f"{name} is {value!r}, expected one of {', '.join(choices)}")
@@ -173,7 +176,7 @@ class SaVeNet(nn.Module):
             elements, kinds = numbers.unique(return_inverse=True)
             first = cast(Layer, self.layers[0])
             x = first.message(self.embedding(elements)).index_select(0, kinds)
-        v = self.direction_noise(numbers)
+        v = self.direction_noise(numbers, inputs.get(NOISE_LEFT))
         for layer in self.layers:
             (s, v), x = layer(ops, s, v, x), None
         inputs["scalar_representation"] = s
@@ -183,8 +186,11 @@ class SaVeNet(nn.Module):
     def _operators(self, inputs: dict[str, Tensor]) -> Operators:
         n_atoms, r_ij = len(inputs[properties.Z]), inputs[properties.Rij]
         idx_i, idx_j = inputs[properties.idx_i].long(), inputs[properties.idx_j].long()
-        fuses = self._fuses(r_ij)
-        reordered = mirrored(idx_i, idx_j, r_ij) if fuses else None
+        sizes = 5, 13, self.n_atom_basis, self.frame_map.in_features
+        settings = self.radial_basis, self.cutoff, self.norm_epsilon
+        layout = sizes, type(self.radial_basis), self.radial_basis.n_rbf, settings[1:]
+        kernels = kernels_for(r_ij, self.backend, layout, lambda: Trial.random(sizes, *settings))
+        reordered = mirrored(idx_i, idx_j, r_ij) if kernels is cpu else None
         idx_i, idx_j, r_ij = reordered or (idx_i, idx_j, r_ij)
 
         distances = torch.linalg.vector_norm(r_ij, dim=1)
@@ -197,25 +203,6 @@ class SaVeNet(nn.Module):
 
         pairs = (n_atoms, idx_i, idx_j, distances, envelope, frame, self.frame_map.weight)
         options = (self.radial_basis, self.norm_epsilon)
-        if fuses:
-            return fused.Operators(*pairs, *options, self.cutoff, reordered is not None)
+        if kernels:
+            return fused.Operators(*pairs, *options, self.cutoff, kernels, reordered is not None)
         return definition.Operators(*pairs, *options)
-
-    def _fuses(self, r_ij: Tensor) -> bool:
-        if self.backend == "torch":
-            return False
-        if not r_ij.is_cpu:
-            obstacle = f"on {r_ij.device.type}"
-        elif r_ij.dtype not in (torch.float32, torch.float64) or torch.is_autocast_enabled("cpu"):
-            obstacle = "in half precision"
-        else:
-            return True
-        if self.backend == "fused":
-            raise ValueError(f"backend is 'fused', but there are no fused kernels {obstacle}")
-        _report_plain_path(obstacle)
-        return False
-
-
-@cache
-def _report_plain_path(obstacle: str) -> None:
-    log.warning("SaVeNet has no fused kernels %s, and uses plain torch.", obstacle)

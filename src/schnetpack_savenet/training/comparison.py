@@ -1,6 +1,6 @@
 """Predictions and labels of one batch, lined up for the loss and the metrics."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,8 @@ from schnetpack import properties
 from schnetpack.atomistic import Forces
 
 from ..data.cache import Batch
-from ..data.dataset import label_key
+from ..data.dataset import FILLER, label_key
+from ..heads.forces import signed_volumes
 from ..inference.structures import narrow
 from .targets import sizes_key
 
@@ -19,15 +20,36 @@ class Comparison:
     targets: Mapping[str, str]  # the label that each output is trained on
     incomplete: Collection[str]  # the labels that some structures lack
 
-    def __call__(self, model: Any, batch: Batch, as_served: bool) -> tuple[Batch, Batch]:
-        """Both in float64, and only where there is a label.
+    def select(self, batch: Batch) -> Batch:
+        """`batch` with the structures and atoms that count for each label, unless all do.
+
+        They are found on the host, before the transfer: a mask would make it wait for the GPU.
+        """
+        n_atoms = batch[properties.n_atoms]
+        for label in self.targets.values():
+            if label in self.incomplete or FILLER in batch:
+                counts = torch.ones(len(n_atoms), dtype=torch.bool)
+                counts[-1] = FILLER not in batch
+                if label in self.incomplete:
+                    rows = n_atoms if label == properties.forces else torch.ones_like(n_atoms)
+                    values = batch[label].reshape(int(rows.sum()), -1)
+                    counts &= ~values[rows.cumsum(0) - 1, 0].isnan()
+                batch[_structures_key(label)] = counts.nonzero()[:, 0]
+                batch[_atoms_key(label)] = counts[batch[properties.idx_m]].nonzero()[:, 0]
+        return batch
+
+    def __call__(
+        self, model: Any, batch: Batch, as_served: bool, run: Callable[[Batch], Batch] | None = None
+    ) -> tuple[Batch, Batch]:
+        """Both in float64, and only for the rows that `select` chose.
 
         `as_served` compares what a user would get with the database's own labels, offsets included.
+        `run` stands in for calling `model`.
         """
         labels = {name: batch[name] for name in self.targets.values()}
         if as_served:
             labels = {name: batch.get(label_key(name), label) for name, label in labels.items()}
-        predicted = _predict(model, batch, as_served)
+        predicted = _predict(model, run or model, batch, as_served)
 
         for name, label in self.targets.items():
             if labels[label].numel() != predicted[name].numel():
@@ -36,10 +58,10 @@ class Comparison:
                     f"but the batch's {label!r} has {tuple(labels[label].shape)}"
                 )
             values, sizes = labels[label].view_as(predicted[name]), batch[properties.n_atoms]
-            if label in self.incomplete:
-                present = ~values.reshape(len(values), -1)[:, 0].isnan()
-                sizes = sizes[present] if len(present) == len(sizes) else sizes
-                predicted[name], values = predicted[name][present], values[present]
+            if (structures := batch.get(_structures_key(label))) is not None:
+                rows = structures if len(values) == len(sizes) else batch[_atoms_key(label)]
+                predicted[name], values = predicted[name][rows], values[rows]
+                sizes = sizes[structures]
             predicted[name], labels[label] = predicted[name].double(), values
             labels[sizes_key(label)] = sizes
         if "considered_atoms" in batch:  # for SchNetPack's constraints
@@ -47,12 +69,20 @@ class Comparison:
         return predicted, labels
 
 
-def _predict(model: Any, batch: Batch, postprocess: bool) -> Batch:
+def _structures_key(label: str) -> str:
+    return f"_structures_with_{label}"
+
+
+def _atoms_key(label: str) -> str:
+    return f"_atoms_with_{label}"
+
+
+def _predict(model: Any, run: Callable[[Batch], Batch], batch: Batch, postprocess: bool) -> Batch:
     model.do_postprocessing = postprocess
-    predicted: Batch = model(narrow(batch, next(model.parameters()).dtype))
+    predicted = run(narrow(batch, next(model.parameters()).dtype))
     model.do_postprocessing = True
     for head in model.output_modules:
         if isinstance(head, Forces) and head.calc_stress:  # it divides by a signed volume
-            handedness = torch.linalg.det(batch[properties.cell]).sign()[:, None, None]
+            handedness = signed_volumes(batch[properties.cell]).sign()[:, None, None]
             predicted[head.stress_key] = predicted[head.stress_key] * handedness
     return predicted

@@ -73,7 +73,7 @@ def _values(partition: Any, key: str) -> list[Any]:
 
 
 def _cutoff(model: Any, data: CachedDataModule) -> float:
-    listed = [each._cutoff for each in data.source.train_transforms if hasattr(each, "_cutoff")]
+    listed = data.cutoffs
     own = getattr(model.representation, "cutoff", None)
     if own is None and not listed:
         raise ValueError("neither data.transforms nor the representation states a cutoff")

@@ -44,8 +44,7 @@ class Pretrained:
 
     def check(self, data: CachedDataModule) -> None:
         cutoff, unit = self.description.cutoff, self.description.distance_unit
-        listed = [each._cutoff for each in data.source.train_transforms if hasattr(each, "_cutoff")]
-        if listed != [cutoff] or to_ase(unit) != to_ase(data.database.distance_unit):
+        if data.cutoffs != [cutoff] or to_ase(unit) != to_ase(data.database.distance_unit):
             raise ValueError(
                 f"{self.path} has a cutoff of {cutoff:g} {unit}; fine-tune it with "
                 f"globals.cutoff={cutoff:g}, on data in {unit}"

@@ -19,12 +19,17 @@ from ..data.cache import Batch
 from ..inference import model_file
 from ..inference.architecture import portable
 from ..inference.model_file import Description, ModelFile
-from ..representation.savenet import DirectionNoise
+from ..ops.precision import full_precision
+from ..replay import graph
+from ..replay.padding import replayable
+from ..representation.savenet import NOISE_LEFT, noise_left
 from .comparison import Comparison
 from .description import describe
 from .fine_tuning import Pretrained
+from .losses import Losses, touching
 from .metrics import Errors
 from .muon import Muon
+from .replay import ReplayedModel
 from .schedule import WarmupDecay, progress
 from .targets import Target, drop_idle_heads, trainable
 
@@ -56,6 +61,8 @@ class Task(AtomisticTask):
         self.architecture, self.pretrained = portable(architecture), pretrained
         self.average_decay = 0.0  # set by the WeightAverage callback
         self.schedule: Any = None
+        self._replayed: ReplayedModel | None = None
+        self._validation: list[Tensor] = []
         self._schedule_state: dict[str, Any] | None = None
         self._classes_in_use.update(type(module) for module in model.modules())
 
@@ -67,9 +74,11 @@ class Task(AtomisticTask):
         return self.trainer.datamodule
 
     def setup(self, stage: str | None = None) -> None:
-        if hasattr(self, "averaged"):
-            return
-        data = self._data
+        if not hasattr(self, "averaged"):
+            self._prepare(self._data)
+        self._data.finish_batch = self._comparison.select
+
+    def _prepare(self, data: Any) -> None:
         start = self.pretrained and Pretrained(data.launch_dir / Path(self.pretrained).expanduser())
         if start:
             start.check(data)
@@ -80,8 +89,9 @@ class Task(AtomisticTask):
         if start:
             self.description = start.hand_over(self.model, self.description, data)
         self.averaged = copy.deepcopy(self.model).requires_grad_(False)
-        noises = [each for each in self.model.modules() if isinstance(each, DirectionNoise)]
-        self._noises = [] if start else noises  # it would disturb what a model has learned
+        # Direction noise would disturb what a model has learned.
+        noise = getattr(self.model.representation, "direction_noise", None)
+        self._noisy = bool(noise and noise.amplitude and not start)
 
     def _choose_targets(self, data: Any) -> None:
         if any(isinstance(output, Target) for output in self.outputs):
@@ -101,35 +111,29 @@ class Task(AtomisticTask):
     # Steps
 
     def _compare(self, model: Any, batch: Batch, subset: str) -> tuple[Batch, Batch]:
-        with torch.set_grad_enabled(subset == "train" or self.grad_enabled):
-            predicted, labels = self._comparison(model, batch, as_served=subset == "test")
+        if subset == "train":
+            predicted, labels = self._comparison(model, batch, False, self._replayed)
+        else:  # in the precision that the model will be served in
+            with torch.set_grad_enabled(self.grad_enabled), full_precision(batch[properties.R]):
+                predicted, labels = self._comparison(model, batch, as_served=subset == "test")
         predicted, labels = self.apply_constraints(predicted, labels)
         return predicted, labels
 
-    def loss_fn(self, pred: Batch, batch: Batch) -> Any:
-        """An output with no label in this batch adds an empty sum, where a mean would be NaN."""
-        return sum(
-            output.calculate_loss(pred, batch)
-            if pred[output.name].numel()
-            else pred[output.name].sum()
-            for output in self.outputs
-        )
-
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        done = progress(self.trainer)
-        for noise in self._noises:
-            noise.progress = done
+        if self._noisy and (left := noise_left(progress(self.trainer))):
+            batch[NOISE_LEFT] = batch[properties.R].new_full((), left)
         if isinstance(self.schedule, WarmupDecay):
             self.schedule.move_to(progress(self.trainer, steps_ahead=0.5))
 
         predicted, labels = self._compare(self.model, batch, "train")
-        loss: Tensor = self.loss_fn(predicted, labels)
+        loss = Losses.of(self.outputs, predicted, labels).share(self.trainer.strategy)
         if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
-            self._require_finite(loss, "the training loss")
-            self.log("train_loss", loss)
+            mean = self.trainer.strategy.reduce(loss.detach().clone())
+            self._require_finite(mean, "the training loss")
+            self.log("train_loss", mean)
             self.log_metrics(predicted, labels, "train")
-        if self.trainer.world_size > 1:  # DDP waits for a gradient of every parameter
-            loss = loss + 0 * sum(parameter.sum() for parameter in self.model.parameters())
+        if self.trainer.world_size > 1:
+            loss = touching(loss, self._parameter_pairs[1])
         return loss
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
@@ -145,8 +149,7 @@ class Task(AtomisticTask):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         predicted, labels = self._compare(self.averaged, batch, "val")
-        loss, size = self.loss_fn(predicted, labels), len(batch[properties.n_atoms])
-        self.log("val_loss", loss, prog_bar=True, batch_size=size, sync_dist=True)
+        self._validation.append(Losses.of(self.outputs, predicted, labels).sums())
         self.log_metrics(predicted, labels, "val")
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
@@ -158,6 +161,11 @@ class Task(AtomisticTask):
 
     def on_train_start(self) -> None:
         self._parameter_pairs = list(self.averaged.parameters()), list(self.model.parameters())
+        if graph.available(self.device) and replayable(self.model):
+            self._replayed = ReplayedModel(self.model, [each.name for each in self.outputs])
+
+    def on_train_end(self) -> None:
+        self._replayed = None
 
     def on_train_epoch_start(self) -> None:
         # Then dropout and random transforms do not depend on where the run was resumed.
@@ -170,6 +178,12 @@ class Task(AtomisticTask):
         for averaged, raw in zip(self.averaged.buffers(), self.model.buffers(), strict=True):
             averaged.copy_(raw.detach())
         super().on_validation_model_eval()
+
+    def on_validation_epoch_end(self) -> None:
+        if self._validation:
+            sums, self._validation = torch.stack(self._validation).sum(dim=0), []
+            loss = Losses.mean(self.trainer.strategy.reduce(sums, reduce_op="sum"))
+            self.log("val_loss", loss, prog_bar=True, sync_dist=True)
 
     def on_train_epoch_end(self) -> None:
         # Stepped here, because Lightning would do it only after the checkpoint is written.

@@ -6,27 +6,52 @@ not depend on the tensors is worked out once.
 
 from array import array
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from ..loop import Loop, Shapes, unfit
 from ..program import Operand, Place, Program
 from . import threads
-from .codegen import ITEMS_PER_COPY
-from .compiler import compile_kernel
-from .loop import Loop
 
 _BITS = {torch.float32: 32, torch.float64: 64}
+
+
+@dataclass
+class Rounds(Loop):
+    """Work in rounds. In a round, task t handles the items from `bounds[t]` to `bounds[t + 1]`,
+    and no two tasks touch the same atom.
+    """
+
+    rounds: list[NDArray[np.int64]]  # the bounds of each
+    pairs: NDArray[np.int64]  # (n, 4): the pair's number, i, j, and its first table row
+
+    def __post_init__(self) -> None:
+        self.n_tasks = len(self.rounds[0]) - 1
+        self.round_addresses = [bounds.ctypes.data for bounds in self.rounds]
+        self.pairs_address = self.pairs.ctypes.data
+        self.launches: dict[Program, _Launch] = {}
+
+    def run(
+        self, program: Program, shapes: Shapes, inputs: Sequence[Tensor | None]
+    ) -> tuple[Tensor, ...]:
+        return run(program, self, shapes, inputs)
 
 
 class _Launch:
     """A program on one loop."""
 
-    def __init__(self, program: Program, loop: Loop, dtype: torch.dtype) -> None:
+    def __init__(self, program: Program, loop: Rounds, dtype: torch.dtype) -> None:
+        # Imported here, so that a run on a GPU does without LLVM.
+        from .codegen import ITEMS_PER_COPY
+        from .compiler import compile_kernel
+
         self.dtype = dtype
-        self.sizes = [_size(operand, loop) for operand in program.inputs]
+        self.sizes = [loop.size(operand) for operand in program.inputs]
         # For each output: its base, whether the kernel writes it, whether it does so without
         # adding to what is there, its size, and how many copies of it the tasks need.
         self.outputs = [
@@ -34,38 +59,24 @@ class _Launch:
                 output.base,
                 not output.is_trivial,
                 output.operand.place is Place.ATOM,
-                _size(output.operand, loop),
-                _copies(output.operand, loop),
+                loop.size(output.operand),
+                _copies(output.operand, loop, ITEMS_PER_COPY),
             )
             for output in program.outputs
         ]
-        computed = _computed(program)
+        computed = program.computed
         self.kernel = computed.outputs and compile_kernel(computed, _BITS[dtype], loop.n_channels)
 
 
-@cache
-def _computed(program: Program) -> Program:
-    """`program` without the outputs that are just an input passed on."""
-    return Program(program.inputs, tuple(out for out in program.outputs if not out.is_trivial))
-
-
-def _size(operand: Operand, loop: Loop) -> int:
-    if operand.place is Place.PAIR:
-        return loop.n_items * operand.width
-    rows = {Place.SHARED: 1, Place.TABLE: loop.n_rows}.get(operand.place, loop.n_atoms)
-    return rows * operand.width * loop.n_channels
-
-
-def _copies(operand: Operand, loop: Loop) -> int:
+def _copies(operand: Operand, loop: Rounds, items_per_copy: int) -> int:
     if operand.place is Place.SHARED:
-        return loop.n_tasks + loop.n_items // ITEMS_PER_COPY
+        return loop.n_tasks + loop.n_items // items_per_copy
     return loop.n_tasks if operand.place is Place.TABLE else 1
 
 
 def run(
-    program: Program, loop: Loop, shapes: Sequence[Sequence[int]], inputs: Sequence[Tensor | None]
+    program: Program, loop: Rounds, shapes: Shapes, inputs: Sequence[Tensor | None]
 ) -> tuple[Tensor, ...]:
-    """The outputs, in `shapes`. A shape only has to hold what the output's `Place` describes."""
     tensors: list[Any] = [None if tensor is None else tensor.contiguous() for tensor in inputs]
     like = next(tensor for tensor in tensors if tensor is not None)
     dtype = like.dtype
@@ -78,11 +89,8 @@ def run(
             words.append(0)
         elif tensor.numel() == size and tensor.dtype is dtype and tensor.is_cpu:
             words.append(tensor.data_ptr())
-        else:  # kernels work on bare addresses, so nothing may be other than they expect
-            raise ValueError(
-                f"a fused operator got {tuple(tensor.shape)} of {tensor.dtype} on {tensor.device}, "
-                f"expected {size} values of {dtype} on the CPU"
-            )
+        else:
+            raise unfit(tensor, size, like)
 
     results: list[Tensor] = []
     to_sum = []

@@ -1,37 +1,18 @@
 """The items that a kernel visits, their order, and their division among threads."""
 
-from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..loop import Loop
+from .launch import Rounds
+
 # Waking a thread costs about as much as this many items times channels.
 _WORK_PER_TASK = 8192
 _TILE = 32
-
-
-@dataclass
-class Loop:
-    """Work in rounds. In a round, task t handles the items from `bounds[t]` to `bounds[t + 1]`,
-    and no two tasks touch the same atom.
-    """
-
-    n_items: int
-    n_atoms: int
-    n_channels: int
-    rounds: list[NDArray[np.int64]]  # the bounds of each
-    pairs: NDArray[np.int64]  # (n_items, 4): the pair's number, i, j, and its first table row
-    n_rows: int = 0
-
-    def __post_init__(self) -> None:
-        self.n_tasks = len(self.rounds[0]) - 1
-        self.round_addresses = [bounds.ctypes.data for bounds in self.rounds]
-        self.pairs_address = self.pairs.ctypes.data
-        self.launches: dict[Any, Any] = {}  # by program
 
 
 def over_atoms(n_atoms: int, n_channels: int) -> Loop:
@@ -41,7 +22,7 @@ def over_atoms(n_atoms: int, n_channels: int) -> Loop:
 @lru_cache(maxsize=16)
 def _over_atoms(n_atoms: int, n_channels: int, n_tasks: int) -> Loop:
     bounds = np.arange(n_tasks + 1, dtype=np.int64) * n_atoms // n_tasks
-    return Loop(n_atoms, n_atoms, n_channels, [bounds], np.empty((0, 4), np.int64))
+    return Rounds(n_atoms, n_atoms, n_channels, 0, [bounds], np.empty((0, 4), np.int64))
 
 
 def over_pairs(
@@ -51,12 +32,18 @@ def over_pairs(
     idx_j: Tensor,
     rows: Tensor,
     table: tuple[int, int],
+    skipped: Tensor,
 ) -> Loop:
-    """`table` is the number of table rows, and how many a pair reads from its entry in `rows`."""
+    """`table` is the number of table rows, and how many a pair reads from its entry in `rows`.
+    The pairs marked in `skipped` add nothing to any output.
+    """
     i, j, row = (each.numpy().astype(np.int64, copy=False) for each in (idx_i, idx_j, rows))
     _check("idx_i", i, len(row), n_atoms)
     _check("idx_j", j, len(row), n_atoms)
     _check("the table row", row, len(row), table[0] - table[1] + 1)
+    numbers = np.flatnonzero(~skipped.numpy())
+    if len(numbers) < len(row):
+        i, j, row = i[numbers], j[numbers], row[numbers]
 
     # Atoms are cut into blocks with equally many pairs, two blocks for each task.
     n_tasks = 1 << (_n_tasks(len(i), n_channels) - 1).bit_length()
@@ -68,8 +55,8 @@ def over_pairs(
     edges = np.searchsorted(slots[order], np.arange((2 * n_tasks - 1) * n_tasks + 1))
     rounds = [edges[start : start + n_tasks + 1] for start in range(0, len(edges) - 1, n_tasks)]
     rounds = [bounds.astype(np.int64) for bounds in rounds if bounds[-1] > bounds[0]] or [edges[:2]]
-    pairs = np.stack([order, i[order], j[order], row[order]], axis=1)
-    return Loop(len(i), n_atoms, n_channels, rounds, pairs, table[0])
+    pairs = np.stack([numbers[order], i[order], j[order], row[order]], axis=1)
+    return Rounds(len(rows), n_atoms, n_channels, table[0], rounds, pairs)
 
 
 @cache

@@ -1,0 +1,129 @@
+"""Recording and replaying work on tensors that stay at fixed addresses.
+
+A replay repeats the kernels, not the Python: shapes, branches and plain numbers are those of the
+recording, and only the contents of tensors can differ.
+"""
+
+import gc
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+# The first replay has the inputs of the recording. Only the second can show that one is stuck.
+N_CHECKS = 2
+
+type Step = Callable[[Any], Any]
+
+
+def available(device: torch.device) -> bool:
+    return device.type == "cuda" and os.environ.get("SAVENET_GRAPHS") != "0"
+
+
+@cache
+def _stream(device: torch.device) -> Any:
+    """One for all recordings: cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device)
+
+
+def _in_turn(steps: Iterable[Step]) -> list[Any]:
+    results = [None]
+    for step in steps:
+        results.append(step(results[-1]))
+    return results[1:]
+
+
+def _record(device: torch.device, steps: Iterable[Step]) -> list[tuple[Callable[[], None], Any]]:
+    """For each step, the function that replays it, and the result that this refills."""
+    recorded, result = [], None
+    gc.collect()  # an old graph that was freed during the recording would spoil it
+    stream, pool = _stream(device), torch.cuda.graph_pool_handle()
+    stream.wait_stream(torch.cuda.current_stream(device))
+    with torch.cuda.device(device), torch.cuda.stream(stream):
+        _in_turn(steps)  # compiles kernels and makes workspaces, which a recording must not do
+        for step in steps:
+            graph = torch.cuda.CUDAGraph()
+            # Other threads may go on using CUDA: the loader's pins memory, NCCL's polls events.
+            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                result = step(result)
+            recorded.append((graph.replay, result))
+    torch.cuda.current_stream(device).wait_stream(stream)
+    return recorded
+
+
+class Graph:
+    """Steps that are replayed in their order. Each takes the result of the one before, or None."""
+
+    def __init__(self, device: torch.device, *steps: Step) -> None:
+        self.device, self.steps = device, steps
+        with self._same_random_numbers():
+            self._recorded = _record(device, steps)
+
+    def play(self, step: int = 0) -> Any:
+        """The result is overwritten by the next replay."""
+        replay, result = self._recorded[step]
+        replay()
+        return result
+
+    def verify(self, tensors_of: Callable[[list[Any]], Iterable[Tensor]], tolerance: float) -> None:
+        """Compare a replay with running the steps. `tensors_of` picks from their results."""
+        with self._same_random_numbers():
+            expected = list(tensors_of(_in_turn(self.steps)))
+        with self._same_random_numbers():
+            replayed = tensors_of([self.play(step) for step in range(len(self.steps))])
+        for got, want in zip(replayed, expected, strict=True):
+            require_close(got, want, tolerance)
+
+    def _same_random_numbers(self) -> Any:
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+
+
+def require_close(got: Tensor, want: Tensor, tolerance: float, slack: float = 0.0) -> None:
+    error, size = ((got.detach() - want).detach().double().norm(), want.detach().double().norm())
+    if not error <= tolerance * size + slack:
+        raise ArithmeticError(f"its result is off by {float(error):.1e} in {float(size):.1e}")
+
+
+class FastPath:
+    """An optimisation that is given up, with a message, if it fails on this machine."""
+
+    def __init__(self, name: str, works: bool = True) -> None:
+        self.name, self.works = name, works
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # drivers and libraries fail with any kind
+            self.works = False
+            kind = type(error).__name__
+            log.warning("%s failed (%s: %s). Going on without it.", self.name, kind, error)
+
+
+class Replayed:
+    """A function of one tensor, whose shape never changes."""
+
+    def __init__(self, name: str, function: Callable[[Tensor], Tensor], like: Tensor) -> None:
+        self.function, self.path = function, FastPath(name, available(like.device))
+        self.n_calls = 0
+
+    def __call__(self, argument: Tensor) -> Tensor:
+        self.n_calls += 1
+        if self.path.works:
+            with self.path.attempt():
+                if self.n_calls == 1:
+                    fixed, function = argument.clone(), self.function
+                    self.fixed, self.graph = fixed, Graph(fixed.device, lambda _: function(fixed))
+                self.fixed.copy_(argument)
+                if self.n_calls <= N_CHECKS:
+                    self.graph.verify(list, 1e-3)
+                result: Tensor = self.graph.play()
+                return result
+        return self.function(argument)
