@@ -27,12 +27,12 @@ def configure(*overrides):
         return hydra.compose("train", [f"run.work_dir='{Path.cwd()}'", *overrides])
 
 
-def load_data(config, split_file=None):
+def load_data(config, split_file=None, first=()):
     from schnetpack_savenet import CachedDataModule
 
     torch.manual_seed(0)
     source = hydra.utils.instantiate(config.data, split_file=split_file)
-    data = CachedDataModule(source, Path(config.run.data_dir, "cache"))
+    data = CachedDataModule(source, Path(config.run.data_dir, "cache"), first=first)
     data.prepare_data()
     data.setup()
     return data
@@ -81,14 +81,14 @@ def _environment(variables):
     os.environ.update(before)
 
 
-def race(make_jobs, contestants, rounds):
+def race(make_jobs, contestants, rounds, tunings=(False, True)):
     """For each contestant: median seconds per job as it comes and with `KEEP_MEMORY`, and bytes.
 
     `make_jobs(*contestants[name])` returns the functions to time.
     """
     context, pipes = multiprocessing.get_context("spawn"), {}
     for name, arguments in contestants.items():
-        for tuned in (False, True):
+        for tuned in tunings:
             pipes[name, tuned], theirs = context.Pipe()
             with _environment(KEEP_MEMORY if tuned else {}):
                 context.Process(target=_serve, args=(theirs, make_jobs, arguments)).start()
@@ -103,7 +103,7 @@ def race(make_jobs, contestants, rounds):
     memory = {key: ask(pipe, False) for key, pipe in pipes.items()}
     return {
         name: (
-            *(statistics.median(each[name, tuned] for each in times) for tuned in (False, True)),
+            *(statistics.median(each[name, tuned] for each in times) for tuned in tunings),
             memory[name, False],
         )
         for name in contestants

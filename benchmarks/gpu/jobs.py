@@ -43,12 +43,14 @@ def prepare():
 
 
 class Stopwatch(pl.Callback):
-    """Times the last epoch, from the end of the one before, and ends the run."""
+    """Times the last epoch, and ends the run."""
 
-    def on_train_epoch_end(self, trainer, module):
-        if trainer.current_epoch == trainer.max_epochs - 1:
-            finish(len(trainer.datamodule.train_dataset) / (clock() - self.start))
+    def on_train_epoch_start(self, trainer, module):
         self.start = clock()
+
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.is_last_batch and trainer.current_epoch == trainer.max_epochs - 1:
+            finish(len(trainer.datamodule.train_dataset) / (clock() - self.start))
 
 
 def train(kind):
@@ -61,8 +63,7 @@ def train(kind):
         job += ["trainer.precision=bf16-mixed"] * (kind == "bf16" and ON_GPU)
     os.environ["SAVENET_GRAPHS"] = "0" if kind == "eager" else "1"
     job += [*DATA, f"data.num_train={N_MOLECULES if ON_GPU else 128}", "data.batch_size=128"]
-    job += ["+callbacks.stopwatch._target_=__main__.Stopwatch", "trainer.limit_val_batches=0"]
-    job += ["~callbacks.early_stopping", "callbacks.model_checkpoint.save_last=false"]
+    job += ["+callbacks.stopwatch._target_=__main__.Stopwatch"]
     config = configure(
         *job, f"trainer.accelerator={DEVICE}", "print_config=false", f"run.id={kind}"
     )

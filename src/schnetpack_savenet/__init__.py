@@ -1,4 +1,4 @@
-"""SaVeNet for SchNetPack.
+"""SaVeNet and CCN for SchNetPack.
 
 The names below are the public API, and the only ones that configs and model files refer to.
 They are imported on first use, since importing torch and SchNetPack takes seconds.
@@ -8,18 +8,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .data.bonds import from_smiles as from_smiles
     from .data.file_data import FileData as FileData
     from .data.module import CachedDataModule as CachedDataModule
     from .data.neighbors import NeighborList as NeighborList
+    from .data.smiles_data import SmilesData as SmilesData
     from .heads.dipole import DipoleHead as DipoleHead
     from .heads.energy import EnergyHead as EnergyHead
     from .heads.forces import ForceHead as ForceHead
+    from .heads.pooled import PooledHead as PooledHead
     from .heads.scalar import ScalarHead as ScalarHead
     from .heads.scalar import SpatialExtentHead as SpatialExtentHead
     from .inference.model_file import ModelFileError as ModelFileError
     from .inference.predictor import load_model as load_model
     from .interfaces.calculator import SaVeNetCalculator as SaVeNetCalculator
     from .interfaces.spkmd import SaVeNetMDCalculator as SaVeNetMDCalculator
+    from .representation.ccn.network import CCN as CCN
     from .representation.radial import GradedRBF as GradedRBF
     from .representation.savenet import SaVeNet as SaVeNet
     from .training.callbacks import Checkpoints as Checkpoints
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
     from .training.trainer import Trainer as Trainer
 
 _HOMES = {
+    "CCN": "representation.ccn.network",
     "CachedDataModule": "data.module",
     "Checkpoints": "training.callbacks",
     "DipoleHead": "heads.dipole",
@@ -41,16 +46,19 @@ _HOMES = {
     "ModelFileError": "inference.model_file",
     "Muon": "training.muon",
     "NeighborList": "data.neighbors",
+    "PooledHead": "heads.pooled",
     "SaVeNet": "representation.savenet",
     "SaVeNetCalculator": "interfaces.calculator",
     "SaVeNetMDCalculator": "interfaces.spkmd",
     "ScalarHead": "heads.scalar",
+    "SmilesData": "data.smiles_data",
     "SpatialExtentHead": "heads.scalar",
     "Target": "training.targets",
     "Task": "training.task",
     "Trainer": "training.trainer",
     "WarmupDecay": "training.schedule",
     "WeightAverage": "training.callbacks",
+    "from_smiles": "data.bonds",
     "load_model": "inference.predictor",
     "rebuild_model": "inference.model_file",
 }

@@ -20,6 +20,7 @@ _NAMES = {
         ("kcal", units.kcal, _ENERGY),
         ("cal", units.kcal / 1000, _ENERGY),
         ("kJ", units.kJ, _ENERGY),
+        ("invcm", units.invcm, _ENERGY),
         ("J", units.J, _ENERGY),
         ("mol", units.mol, 0 * _ENERGY),
         ("Ang Angstrom Å", 1.0, _LENGTH),

@@ -76,6 +76,8 @@ def gradients(model, outputs):
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 @given(sizes=st.lists(st.integers(1, 6), min_size=1, max_size=3), spare=st.integers(0, 9))
 def test_padding_changes_no_result_and_no_gradient(backend, sizes, spare):
+    if (backend, DEVICE) == ("auto", "cpu"):
+        pytest.importorskip("llvmlite")
     model = full_model(backend)
     batch = on_device([*(cluster(n, n) for n in sizes), rattled(bulk("Cu"))])
     larger = on_device([cluster(0, 9)] * (len(sizes) + 1 + spare % 3) + [bulk("Cu")] * (spare > 2))

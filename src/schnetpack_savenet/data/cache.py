@@ -58,8 +58,9 @@ class _ColumnWriter:
 
     def append(self, values: NDArray[Any], lengths: NDArray[np.int64]) -> None:
         if values.any():
-            if values.dtype.kind == "i" and values.min() >= 0:
-                values = values.astype(np.min_scalar_type(values.max()))
+            if values.dtype.kind == "i":
+                low, high = int(values.min()), int(values.max())
+                values = values.astype(np.min_scalar_type(min(low, ~high) if low < 0 else high))
             path = self.folder / f"{self.number}.part{len(self.parts)}.npy"
             np.save(path, values)
             self.parts.append((self.size, path, values.dtype))

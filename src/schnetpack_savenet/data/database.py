@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..files import digest
 from ..units import conversion
+from .bonds import BONDS, HAS_BONDS, HYDROGENS, N_BONDS
 
 
 def _missing(name: str, n_atoms: int) -> np.ndarray | None:
@@ -50,6 +51,7 @@ class Database(ASEAtomsData):
         except (AtomsDataError, sqlite3.DatabaseError) as error:
             raise ValueError(f"{datapath} is not a SchNetPack database: {error}") from error
 
+        self.has_bonds = bool(self.metadata.get(HAS_BONDS))
         self.require(load_properties or [])
         self.load_properties = list(load_properties or self.available_properties)
         for name, unit in (property_units or {}).items():
@@ -105,6 +107,8 @@ class Database(ASEAtomsData):
             properties.pbc: np.array(row.pbc),
         }
         data = row.data
+        if self.has_bonds:
+            arrays |= {key: np.array(data[key], np.int64) for key in (BONDS, N_BONDS, HYDROGENS)}
         for name in load_properties:
             if name in data:
                 arrays[name] = np.array(data[name], np.float64, ndmin=1) * self.conversions[name]

@@ -1,9 +1,10 @@
-"""The data module of `experiment=forcefield`: a user's own files."""
+"""Data modules for a user's own files."""
 
 import dataclasses
 import hashlib
 import json
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,8 @@ class _TestRowsLast(SplittingStrategy):
         ]
 
 
-class FileData(AtomsDataModule):
-    """Imports any files that `savenet import` reads, once, into a database under `import_dir`."""
+class ImportedData(AtomsDataModule, ABC):
+    """Imports a user's files, once, into a database under `import_dir`."""
 
     batch_size: int
     val_batch_size: int
@@ -51,6 +52,7 @@ class FileData(AtomsDataModule):
 
     def __init__(
         self,
+        settings: object,
         datapath: Paths,
         import_dir: str,
         test_datapath: Paths | None = None,
@@ -61,39 +63,36 @@ class FileData(AtomsDataModule):
     ) -> None:
         """
         Args:
+            settings: all that shapes the database, apart from the files, as plain data.
             datapath: the files to train on.
             import_dir: where imported databases are kept.
             test_datapath: the files to test on; by default a part of the others is held out.
             launch_dir: where relative paths start.
             batch_size: by default, as many structures as hold about `atoms_per_batch` atoms.
             atoms_per_batch: see `batch_size`.
-            options: the fields of `Options`, and the arguments of `AtomsDataModule`.
+            options: the arguments of `AtomsDataModule`.
         """
-        names = [field.name for field in dataclasses.fields(Options)]
-        self.options = Options(**{name: options.pop(name, None) for name in names})
         self.files, self.test_files = (_paths(launch_dir, p) for p in (datapath, test_datapath))
         if not self.files:
             raise ValueError("data.datapath names no file")
         contents = [[digest(path) for path in files] for files in (self.files, self.test_files)]
         if set(contents[0]) & set(contents[1]):
             raise ValueError("data.test_datapath holds a file that data.datapath holds too")
-        shape = json.dumps([_IMPORT_VERSION, contents, dataclasses.asdict(self.options)])
+        shape = json.dumps([_IMPORT_VERSION, contents, settings])
         name = f"imported-{hashlib.sha256(shape.encode()).hexdigest()[:20]}.db"
         options.setdefault("splitting", _TestRowsLast())
         super().__init__(str(Path(launch_dir, import_dir, name)), batch_size, **options)
         self.atoms_per_batch = atoms_per_batch
 
+    @abstractmethod
+    def write(self, path: Path) -> None:
+        """Make the database, or leave nothing at `path`."""
+
     def prepare_data(self) -> None:
         path = Path(self.datapath)
         with sole_writer(path):
-            if path.exists():
-                return
-            job = Import(self.options)
-            job.write(path, self.files, self.test_files)
-            if not job.labels - {"total_charge"}:
-                path.unlink()
-                raise DataError(f"there is no energy, force, stress or dipole to train on:\n{job}")
-            log.info("Imported\n%s", job)
+            if not path.exists():
+                self.write(path)
 
     def split_sizes(self, database: Database) -> list[Size]:
         from_files = database.metadata[N_TEST]
@@ -115,6 +114,23 @@ class FileData(AtomsDataModule):
         self.batch_size = self.batch_size or max(1, round(self.atoms_per_batch / mean_atoms))
         self.val_batch_size = self.val_batch_size or 4 * self.batch_size
         self.test_batch_size = self.test_batch_size or self.val_batch_size
+
+
+class FileData(ImportedData):
+    """Any files that `savenet import` reads. It also takes the fields of `Options`."""
+
+    def __init__(self, datapath: Paths, import_dir: str, **options: Any) -> None:
+        names = [field.name for field in dataclasses.fields(Options)]
+        self.options = Options(**{name: options.pop(name, None) for name in names})
+        super().__init__(dataclasses.asdict(self.options), datapath, import_dir, **options)
+
+    def write(self, path: Path) -> None:
+        job = Import(self.options)
+        job.write(path, self.files, self.test_files)
+        if not job.labels - {"total_charge"}:
+            path.unlink()
+            raise DataError(f"there is no energy, force, stress or dipole to train on:\n{job}")
+        log.info("Imported\n%s", job)
 
 
 def _paths(root: str, given: Paths | None) -> list[Path]:

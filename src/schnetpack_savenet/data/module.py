@@ -18,7 +18,7 @@ from . import qm9
 from .cache import Batch
 from .database import Database
 from .dataset import Partition, n_workers, open_cache, unchanged
-from .file_data import FileData
+from .file_data import ImportedData
 from .splits import split
 from .statistics import each_atom, fit_elements, mean_over_atoms, scalar_labels
 from .transforms import Stages, remove_offsets
@@ -46,6 +46,7 @@ class CachedDataModule(LightningDataModule):
 
     Deterministic transforms run once, into a cache under `cache_dir` (by default beside the
     database). Batches hold float64; the task casts them. Relative paths start at `launch_dir`.
+    The transforms `first` come before those of `source`.
     """
 
     train_dataset: Partition
@@ -57,8 +58,10 @@ class CachedDataModule(LightningDataModule):
         source: AtomsDataModule,
         cache_dir: str | Path | None = None,
         launch_dir: str | Path = ".",
+        first: Sequence[torch.nn.Module] = (),
     ) -> None:
         super().__init__()
+        self.first = first
         self.source, self.seed = source, torch.initial_seed() % 2**32
         self.launch_dir = Path(launch_dir)
         self.datapath = Path(launch_dir, Path(source.datapath).expanduser()).resolve()
@@ -98,13 +101,13 @@ class CachedDataModule(LightningDataModule):
         lists = source.train_transforms, source.val_transforms, source.test_transforms
         partitions = []
         for part, transforms in zip(parts, lists, strict=True):
-            stages = Stages.of(transforms)
+            stages = Stages.of([*self.first, *transforms])
             cache = open_cache(self.cache_dir, database, indices, stages)
             rows = np.searchsorted(indices, part)
             partitions.append(Partition(database, cache, rows, stages, part is parts[2]))
         self.train_dataset, self.val_dataset, self.test_dataset = partitions
         self.database = database
-        if isinstance(source, FileData):
+        if isinstance(source, ImportedData):
             sizes = torch.cat([batch[properties.n_atoms] for batch in self.train_dataset.scan([])])
             source.choose_batch_sizes(float(sizes.double().mean()))
         for transform in dict.fromkeys(each for transforms in lists for each in transforms):
@@ -115,7 +118,7 @@ class CachedDataModule(LightningDataModule):
         source, parts = self.source, []
         if self.trainer is None or self.trainer.is_global_zero:
             sizes = [source.num_train, source.num_val, source.num_test]
-            if isinstance(source, FileData):
+            if isinstance(source, ImportedData):
                 sizes = source.split_sizes(database)
             parts = split(database, sizes, source.splitting, self.split_file)
         if self.trainer is not None:

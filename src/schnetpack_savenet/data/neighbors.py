@@ -16,7 +16,7 @@ type Array = NDArray[Any]
 # Diamond has 0.18 atoms per cubic Å, and hydrogen at a terapascal about 1.
 _MAX_DENSITY = 1.5
 _MIN_CELL_HEIGHT = 0.2  # Å
-_MIN_DISTANCE = 0.01  # Å
+MIN_DISTANCE = 0.01  # Å
 
 
 class PairFinder:
@@ -26,7 +26,7 @@ class PairFinder:
         self.cutoff, self.skin = cutoff, skin
         # Cutoffs are about 5 Å, so this keeps the limits lenient in any unit of length.
         self._angstrom = min(1.0, cutoff / 5)
-        self.min_distance = _MIN_DISTANCE * self._angstrom
+        self.min_distance = MIN_DISTANCE * self._angstrom
         self._list: Any = None
         self._system: object = None
 
@@ -48,7 +48,7 @@ class PairFinder:
         if not np.isfinite(positions).all() or not np.isfinite(cell).all():
             raise ValueError("the positions or the cell hold NaN or infinity")
         box = self._periodic_box(positions, cell, pbc) if pbc.any() else np.zeros((3, 3))
-        self._refuse_crowding(positions)
+        refuse_crowding(positions, self.cutoff, self._angstrom)
         return box
 
     def search(self, positions: Any, box: Any, pbc: Array, quantities: str) -> Any:
@@ -77,16 +77,18 @@ class PairFinder:
             )
         return np.asarray(box)
 
-    def _refuse_crowding(self, positions: Array) -> None:
-        limit = _MAX_DENSITY * (self.cutoff / self._angstrom) ** 3
-        if len(positions) > limit:
-            # Cubes that share a key only make the count larger, and hardly ever do.
-            cubes = np.floor(positions / self.cutoff) @ [1.0, 2.0**17, 2.0**34]
-            if (count := np.unique(cubes, return_counts=True)[1].max()) > limit:
-                raise ValueError(
-                    f"the structure has collapsed: {count} atoms lie in one cube of side "
-                    f"{self.cutoff:g}; are the positions in Å?"
-                )
+
+def refuse_crowding(points: Array, side: float, angstrom: float = 1.0) -> None:
+    """A fourth coordinate may keep several structures apart."""
+    limit = _MAX_DENSITY * (side / angstrom) ** 3
+    if len(points) > limit:
+        # Cubes that share a key only make the count larger, and hardly ever do.
+        cubes = np.floor(points / side) @ [1.0, 2.0**17, 2.0**34, np.pi][: points.shape[1]]
+        if (count := np.unique(cubes, return_counts=True)[1].max()) > limit:
+            raise ValueError(
+                f"the structure has collapsed: {count} atoms lie in one cube of side "
+                f"{side:g}; are the positions in Å?"
+            )
 
 
 class NeighborList(NeighborListTransform):

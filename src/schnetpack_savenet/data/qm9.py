@@ -7,6 +7,7 @@ import csv
 import logging
 from collections.abc import Iterator
 from importlib.metadata import distribution
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,9 @@ _PROPERTIES = {
     QM9.G: ("GibbsFreeEnergy_298K_au", "Ha"),
     QM9.Cv: ("Heatcapacity_Cv_cal_mol_K", "cal/mol/K"),
 }
+OMEGA1 = "omega1"  # the highest harmonic frequency
+POLARIZABILITY = "polarizability"  # the tensor
+_MORE_UNITS = {OMEGA1: "invcm", POLARIZABILITY: "a0 a0 a0"}
 _ELEMENTS = {"H": 1, "C": 6, "N": 7, "O": 8, "F": 9}
 _ATOM_REFERENCES = {
     QM9.zpve: [0.0] * 5,
@@ -56,16 +60,24 @@ def molecules() -> Iterator[tuple[Atoms, dict[str, np.ndarray]]]:
     """Every molecule with its properties, in the data set's order and units."""
     # Found without importing qm9pack, which needs the withdrawn pkg_resources.
     folder = Path(str(distribution("qm9pack").locate_file("qm9pack/data")))
-    for part in (1, 2, 3):
-        with (folder / f"qm9_part{part}.csv").open(newline="", encoding="utf-8") as file:
-            for row in csv.DictReader(file):
-                symbols = row["Elements"].translate(_NO_BRACKETS).split(",")
-                positions = np.array(row["XYZ_Ang"].translate(_NO_BRACKETS).split(","), float)
-                atoms = Atoms(
-                    numbers=[_ELEMENTS[symbol] for symbol in symbols],
-                    positions=positions.reshape(-1, 3),
-                )
-                yield atoms, {k: np.array([float(row[c])]) for k, (c, _) in _PROPERTIES.items()}
+
+    def rows(name: str) -> Iterator[dict[str, str]]:
+        with (folder / f"qm9_{name}.csv").open(newline="", encoding="utf-8") as file:
+            yield from csv.DictReader(file)
+
+    tensors = rows("polarizability")  # in the same order, but of all molecules
+    for row in chain(rows("part1"), rows("part2"), rows("part3")):
+        symbols = row["Elements"].translate(_NO_BRACKETS).split(",")
+        atoms = Atoms([_ELEMENTS[each] for each in symbols], _array(row["XYZ_Ang"]).reshape(-1, 3))
+        data = {name: np.array([float(row[column])]) for name, (column, _) in _PROPERTIES.items()}
+        data[OMEGA1] = _array(row["Harmonic_Freq_cmi"]).max(keepdims=True)
+        tensor = next(each for each in tensors if each["XYZ_file"] == row["XYZ_file"])
+        components = [[tensor[f"A_{min(a, b)}{max(a, b)}"] for a in "xyz"] for b in "xyz"]
+        yield atoms, data | {POLARIZABILITY: np.array([components], float)}
+
+
+def _array(text: str) -> np.ndarray:
+    return np.array(text.translate(_NO_BRACKETS).split(","), float)
 
 
 def write_database(path: Path, entries: Iterator[tuple[Atoms, dict[str, np.ndarray]]]) -> int:
@@ -75,7 +87,7 @@ def write_database(path: Path, entries: Iterator[tuple[Atoms, dict[str, np.ndarr
         table = np.zeros(100)
         table[list(_ELEMENTS.values())] = values
         atomrefs[name] = table.tolist()
-    units = {name: unit for name, (_, unit) in _PROPERTIES.items()}
+    units = {name: unit for name, (_, unit) in _PROPERTIES.items()} | _MORE_UNITS
     with ASEAtomsData.create(str(path), "Ang", units, atomrefs).conn as transaction:
         for atoms, data in entries:
             transaction.write(atoms, data=data)

@@ -8,12 +8,14 @@ from schnetpack import properties, transform
 from torch import nn
 
 from .cache import Batch
+from .fields import ReceptiveFields
 from .neighbors import NeighborList
 
 # These depend on nothing but the structure and their plain attributes. Types are matched exactly:
 # a subclass, like any unknown transform, might be random.
 _DETERMINISTIC = (
     NeighborList,
+    ReceptiveFields,
     transform.ASENeighborList,
     transform.CountNeighbors,
     transform.MatScipyNeighborList,

@@ -14,6 +14,13 @@ def sum_per_structure(inputs: dict[str, Tensor], values: Tensor) -> Tensor:
     return sums.index_add(0, inputs[properties.idx_m], values)
 
 
+def max_per_structure(inputs: dict[str, Tensor], values: Tensor) -> Tensor:
+    """(n_atoms, C) -> (n_structures, C)."""
+    maxima = values.new_zeros(len(inputs[properties.n_atoms]), values.shape[1])
+    structure = inputs[properties.idx_m][:, None].expand_as(values)
+    return maxima.scatter_reduce(0, structure, values, "amax", include_self=False)
+
+
 @cache
 def _masses(device: torch.device, dtype: torch.dtype) -> Tensor:
     return torch.tensor(atomic_masses, device=device, dtype=dtype)

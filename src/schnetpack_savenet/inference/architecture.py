@@ -17,7 +17,7 @@ import schnetpack_savenet
 
 _ALLOWED = {
     schnetpack_savenet: """
-        DipoleHead EnergyHead ForceHead GradedRBF SaVeNet ScalarHead SpatialExtentHead
+        CCN DipoleHead EnergyHead ForceHead GradedRBF PooledHead SaVeNet ScalarHead SpatialExtentHead
     """,
     schnetpack.model: "NeuralNetworkPotential",
     schnetpack.representation: "PaiNN SchNet SO3net FieldSchNet",

@@ -22,6 +22,7 @@ from ..heads.forces import LEAVES, ForceHead, forces_and_stress
 from ..heads.scalar import SpatialExtentHead, per_atom_key
 from ..replay import graph
 from ..replay.padding import replayable
+from ..representation.ccn.network import CCN, NO_FORCES
 from ..units import conversion, to_ase
 from . import model_file
 from .context import prediction_context
@@ -98,7 +99,10 @@ class Predictor:
             self._outputs |= {"energy": energy, "free_energy": energy}
             if expose_shares(model, self._energy):
                 self._outputs["energies"] = per_atom_key(self._energy), energy[1]
-        self.properties = [*self._outputs, *(sorted(DERIVATIVES) if self._energy else ())]
+        net = model.representation
+        self._fields = net.fields if isinstance(net, CCN) else None
+        smooth = self._energy is not None and self._fields is None
+        self.properties = [*self._outputs, *(sorted(DERIVATIVES) if smooth else ())]
 
         # Derivatives are taken only on demand, and in the same way for every model.
         model.input_modules = _without(model.input_modules, atomistic.Strain)
@@ -135,6 +139,15 @@ class Predictor:
         if not magnitude and name in self._outputs:
             self._outputs["dipole"] = self._outputs[name]
 
+    def refusal(self, names: Collection[str]) -> str | None:
+        """Why the model cannot give all of `names`, if it cannot."""
+        if not (unknown := set(names) - set(self.properties)):
+            return None
+        reason = f"it predicts {', '.join(self.properties)}"
+        if self._fields is not None and unknown & DERIVATIVES:
+            reason = NO_FORCES
+        return f"the model does not predict {', '.join(sorted(unknown))}; {reason}"
+
     def predict(
         self, frames: Iterable[Atoms], properties: Collection[str] | None = None
     ) -> list[Result]:
@@ -144,11 +157,8 @@ class Predictor:
         spatial extent with periodic boundaries.
         """
         wanted = {*self.properties} - {"hessian"} if properties is None else set(properties)
-        if unknown := wanted - set(self.properties):
-            raise ValueError(
-                f"the model does not predict {', '.join(sorted(unknown))}; "
-                f"it predicts {', '.join(self.properties)}"
-            )
+        if refusal := self.refusal(wanted):
+            raise ValueError(refusal)
         if self.description.equilibrium_only and wanted & DERIVATIVES and not self._warned:
             self._warned = True
             log.warning(
@@ -185,10 +195,8 @@ class Predictor:
     def _groups(self, frames: Iterable[Atoms]) -> Iterator[list[Structure]]:
         group, size = [], 0
         for number, atoms in enumerate(frames):
-            # In a simulation, the first structure is that of the last call, moved a little.
-            finder = self._neighbors if number == 0 else PairFinder(self.description.cutoff)
             with _naming(number, atoms):
-                group.append(Structure.of(atoms, self.description).with_pairs(finder))
+                group.append(self._structure(atoms, first=number == 0))
             size += group[-1].size
             if size >= self._batch_size:
                 yield group
@@ -196,10 +204,19 @@ class Predictor:
         if group:
             yield group
 
+    def _structure(self, atoms: Atoms, first: bool) -> Structure:
+        structure, cutoff = Structure.of(atoms, self.description), self.description.cutoff
+        if self._fields is not None:
+            structure = structure.with_fields(atoms, self._fields)
+        if not cutoff:
+            return structure
+        # In a simulation, the first structure is that of the last call, moved a little.
+        return structure.with_pairs(self._neighbors if first else PairFinder(cutoff))
+
     def _evaluate(self, batch: Tensors, differentiate: bool) -> tuple[Tensors, Tensors]:
         """The model's inputs, with what it added to them, and its outputs."""
         batch = narrow({key: value.to(self.device) for key, value in batch.items()}, self.dtype)
-        leaves = {key: batch[key].requires_grad_(differentiate) for key in LEAVES}
+        leaves = {key: batch[key].requires_grad_(differentiate) for key in LEAVES if key in batch}
         with torch.set_grad_enabled(differentiate or bool(self.model.required_derivatives)):
             outputs = self.model(batch)
         return batch | leaves, outputs  # a postprocessor may have put copies in their place

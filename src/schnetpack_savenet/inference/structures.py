@@ -10,6 +10,8 @@ from ase.data import atomic_masses, chemical_symbols
 from schnetpack import properties
 from torch import Tensor
 
+from ..data.bonds import stated_bonds
+from ..data.fields import MEMBERS, OVERLAPS, ReceptiveFields
 from ..data.neighbors import PairFinder
 from ..units import conversion
 from .model_file import Description
@@ -68,6 +70,11 @@ class Structure:
         names = properties.idx_i, properties.idx_j, properties.offsets
         return replace(self, arrays=arrays | dict(zip(names, found, strict=True)))
 
+    def with_fields(self, atoms: Atoms, fields: ReceptiveFields) -> "Structure":
+        """For a CCN. `atoms` is what the structure was made of."""
+        bonds = stated_bonds(atoms) if fields.bonds != "radii" else {}
+        return replace(self, arrays=self.arrays | fields.arrays(self.arrays | bonds))
+
     @property
     def identity(self) -> Hashable:
         """All that a simulation leaves as it is."""
@@ -81,7 +88,10 @@ class Structure:
     @property
     def size(self) -> int:
         """A measure of the work and the memory that it takes."""
-        return self.n_atoms + len(self.arrays[properties.idx_i])
+        pairs, *fields = (
+            len(self.arrays.get(k, ())) for k in (properties.idx_i, MEMBERS, OVERLAPS)
+        )
+        return self.n_atoms + pairs + sum(fields) // 4
 
     @property
     def is_periodic(self) -> bool:

@@ -1,5 +1,6 @@
 """Trained models as ASE calculators."""
 
+import copy
 import os
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
+from ..data.bonds import graph_of
 from ..inference.predictor import DERIVATIVES, load_model, why_missing
 from ..inference.structures import conditions_of
 
@@ -48,16 +50,15 @@ class SaVeNetCalculator(Calculator):
         names = self.predictor.description.conditions
         if conditions_of(atoms, names) != conditions_of(last, names):
             changes.append("initial_charges")
+        if not all(map(np.array_equal, graph_of(atoms), graph_of(last))):
+            changes.append("numbers")
         return changes
 
     def get_property(
         self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True
     ) -> Any:
-        if name not in self.implemented_properties:
-            raise PropertyNotImplementedError(
-                f"the model does not predict {name}; "
-                f"it predicts {', '.join(self.implemented_properties)}"
-            )
+        if refusal := self.predictor.refusal([name]):
+            raise PropertyNotImplementedError(refusal)
         try:
             return super().get_property(name, atoms, allow_calculation)
         except PropertyNotImplementedError:
@@ -75,6 +76,8 @@ class SaVeNetCalculator(Calculator):
     ) -> None:
         if atoms is not None:
             self.atoms = atoms.copy()
+            if "bonds" in atoms.info:  # `copy` shares the contents of `info`
+                self.atoms.info["bonds"] = copy.deepcopy(atoms.info["bonds"])
         if self.atoms is None:
             raise ValueError("there are no atoms to calculate")
         self.results = {}

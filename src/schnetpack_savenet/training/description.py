@@ -13,6 +13,8 @@ from ..data.module import CachedDataModule
 from ..data.statistics import N_ELEMENTS
 from ..heads.forces import ForceHead
 from ..inference.model_file import Description
+from ..representation.ccn.network import CCN, NO_FORCES
+from ..units import to_ase
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +69,19 @@ def describe(
     )
 
 
+def settle_graph(model: Any, architecture: dict[str, Any], data: CachedDataModule) -> None:
+    """Record where a CCN gets its bonds in training, so that it always gets them there."""
+    if not isinstance(net := model.representation, CCN):
+        return
+    if model.required_derivatives:
+        raise ValueError(f"{NO_FORCES}, or set globals.forces_weight=0")
+    if to_ase(unit := data.database.distance_unit) != 1:
+        raise ValueError(f"a CCN needs positions in Å, not {unit}; set data.distance_unit=Ang")
+    if net.fields.bonds == "auto":
+        net.fields.bonds = "given" if data.database.has_bonds else "radii"
+        architecture["representation"]["bonds"] = net.fields.bonds
+
+
 def _values(partition: Any, key: str) -> list[Any]:
     seen = {value for batch in partition.scan([key]) for value in torch.unique(batch[key]).tolist()}
     return sorted(seen)
@@ -76,6 +91,8 @@ def _cutoff(model: Any, data: CachedDataModule) -> float:
     listed = data.cutoffs
     own = getattr(model.representation, "cutoff", None)
     if own is None and not listed:
+        if isinstance(model.representation, CCN):
+            return 0.0
         raise ValueError("neither data.transforms nor the representation states a cutoff")
     if own is not None and listed and max(listed) < float(own) * (1 - 1e-6):
         raise ValueError(

@@ -37,14 +37,16 @@ class Pretrained:
         own = architecture["representation"] = self.description.architecture["representation"]
         for head in architecture["output_modules"]:
             if "n_in" in head:
-                head["n_in"] = own["n_atom_basis"]
+                head["n_in"] = self.model.representation.n_atom_basis  # type: ignore[union-attr]
         model: Any = architectures.build(architecture)
         model.representation.load_state_dict(self.model.representation.state_dict())  # type: ignore[union-attr]
         return model, architecture
 
     def check(self, data: CachedDataModule) -> None:
         cutoff, unit = self.description.cutoff, self.description.distance_unit
-        if data.cutoffs != [cutoff] or to_ase(unit) != to_ase(data.database.distance_unit):
+        if (data.cutoffs or [0.0]) != [cutoff] or to_ase(unit) != to_ase(
+            data.database.distance_unit
+        ):
             raise ValueError(
                 f"{self.path} has a cutoff of {cutoff:g} {unit}; fine-tune it with "
                 f"globals.cutoff={cutoff:g}, on data in {unit}"

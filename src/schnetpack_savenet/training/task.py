@@ -22,9 +22,10 @@ from ..inference.model_file import Description, ModelFile
 from ..ops.precision import full_precision
 from ..replay import graph
 from ..replay.padding import replayable
+from ..representation.ccn.network import CCN
 from ..representation.savenet import NOISE_LEFT, noise_left
 from .comparison import Comparison
-from .description import describe
+from .description import describe, settle_graph
 from .fine_tuning import Pretrained
 from .losses import Losses, touching
 from .metrics import Errors
@@ -73,6 +74,12 @@ class Task(AtomisticTask):
     def _data(self) -> Any:
         return self.trainer.datamodule
 
+    @property
+    def data_transforms(self) -> list[nn.Module]:
+        """What the model would otherwise work out for every batch."""
+        net = self.model.representation
+        return [net.fields] if isinstance(net, CCN) and not self.pretrained else []
+
     def setup(self, stage: str | None = None) -> None:
         if not hasattr(self, "averaged"):
             self._prepare(self._data)
@@ -84,6 +91,7 @@ class Task(AtomisticTask):
             start.check(data)
             self.model, self.architecture = start.adopt(self.architecture)
         self._choose_targets(data)
+        settle_graph(self.model, self.architecture, data)
         self.description = describe(self.model, self.architecture, self._targets, data)
         self.model.initialize_transforms(data)
         if start:

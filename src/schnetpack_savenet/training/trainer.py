@@ -1,7 +1,8 @@
 """Lightning's trainer, set up so that SchNetPack's data modules and checkpoints work."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,14 +79,16 @@ class Trainer(pl.Trainer):
         path = options.get("ckpt_path")
         if path and not Path(path).exists() and Path(self._launch_dir, path).is_file():
             options["ckpt_path"] = Path(self._launch_dir, path)
+        task = args[0] if args else options.get("model") or self.lightning_module
+        wrap = partial(self._wrap, first=getattr(task, "data_transforms", ()))
         with warnings.catch_warnings():
             for message in _NEEDLESS_WARNINGS:
                 warnings.filterwarnings("ignore", message)
-            return method(*map(self._wrap, args), **{k: self._wrap(v) for k, v in options.items()})
+            return method(*map(wrap, args), **{k: wrap(v) for k, v in options.items()})
 
-    def _wrap(self, argument: Any) -> Any:
+    def _wrap(self, argument: Any, first: Sequence[Any]) -> Any:
         if not isinstance(argument, AtomsDataModule):
             return argument
         if self._cached is None or self._cached.source is not argument:
-            self._cached = CachedDataModule(argument, self._cache_dir, self._launch_dir)
+            self._cached = CachedDataModule(argument, self._cache_dir, self._launch_dir, first)
         return self._cached

@@ -19,6 +19,7 @@ from ase.io import extxyz
 from ase.io.formats import filetype, get_compression, open_with_compression
 
 from ...units import conversion
+from ..bonds import BONDS, HYDROGENS, N_BONDS, from_rdkit, with_bonds
 
 MAX_ATOMS = 1_000_000  # in one frame
 LENGTH, ENERGY = "_length", "_energy"  # keys of `Frame.units` that cover every field
@@ -134,6 +135,8 @@ def _read_database(path: Path) -> Iterator[Frame]:
         for row in rows:
             frame = _frame(row.toatoms(), units=units, references=references)
             frame.fields |= {**row.key_value_pairs, **row.data}
+            if frame.fields.pop(N_BONDS, None) is not None:
+                with_bonds(frame.atoms, frame.fields.pop(BONDS), frame.fields.pop(HYDROGENS))
             yield frame
         last = rows[-1].id
 
@@ -149,10 +152,7 @@ def _read_sdf(path: Path) -> Iterator[Frame]:
             supplier.SetData(record + "\n$$$$\n", sanitize=False, removeHs=False)
             if (molecule := next(supplier, None)) is None:
                 raise ValueError("RDKit cannot read the record; it is cut short or malformed")
-            atoms = Atoms(
-                [atom.GetAtomicNum() for atom in molecule.GetAtoms()],
-                molecule.GetConformer().GetPositions(),
-            )
+            atoms = from_rdkit(molecule)
             fields = {name: molecule.GetProp(name) for name in molecule.GetPropNames()}
             fields.setdefault("total_charge", Chem.GetFormalCharge(molecule))
             yield Frame(atoms, fields, {LENGTH: "Ang"})

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from ...files import by_rename
 from ...units import conversion
+from ..bonds import HAS_BONDS, N_BONDS, stated_bonds
 from .keys import Keys
 from .labels import STANDARD, label_of, structure_of, unit_of
 from .options import Options, spelled
@@ -66,6 +67,7 @@ class Import:
         self.files: list[FileReport] = []
         self.elements: set[int] = set()
         self.labels: set[str] = set()
+        self.has_bonds = True  # on every frame
         self.references: dict[int, float] = {}
 
     def __str__(self) -> str:
@@ -97,7 +99,8 @@ class Import:
             for atoms, data in self._structures(path):
                 database.write(atoms, data=data)
                 self.elements.update(atoms.numbers.tolist())
-                self.labels.update(data)
+                self.labels.update(name for name in data if not name.startswith("_"))
+                self.has_bonds &= N_BONDS in data
                 count += 1
         return count
 
@@ -122,6 +125,8 @@ class Import:
 
     def _convert(self, frame: Frame, report: FileReport) -> tuple[Atoms, dict[str, np.ndarray]]:
         atoms, data = structure_of(frame, self.options), {}
+        if frame.atoms.has("implicit_hydrogens"):  # other programs' `bonds` may mean anything
+            data |= stated_bonds(frame.atoms)
         for quantity, key in report.keys.find(frame.fields).items():
             unit = report.units[quantity] = unit_of(quantity, key, frame, self.options)
             label = label_of(quantity, key, frame.fields[key], unit, atoms)
@@ -165,6 +170,7 @@ class Import:
             else {},
             ISOLATED: sorted(self.references),
             N_TEST: n_test,
+            HAS_BONDS: self.has_bonds,
         }
 
 

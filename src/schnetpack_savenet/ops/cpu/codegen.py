@@ -14,12 +14,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
-
 from ..expression import ZERO, Expr
 from ..program import Operand, Output, Place, Program
+from .function import Function
 from .sweeps import sweeps
-from .vectors import I64, Vectors
+from .vectors import I64
 
 HEADER = ("next_task", "n_tasks", "bounds", "items", "n_rows")
 # A SHARED output moves to a fresh copy after this many items: short sums keep float32 accurate.
@@ -28,23 +27,15 @@ ITEMS_PER_COPY = 256
 
 def generate(program: Program, bits: int, lanes: int, n_channels: int) -> str:
     """The LLVM source of a module with one function, `kernel`."""
-    module = ir.Module()
-    signature = ir.FunctionType(ir.VoidType(), [I64.as_pointer()])
-    function = ir.Function(module, signature, "kernel")
-    function.attributes.add("nounwind")
-    function.attributes.alignstack = 64  # or spilled vectors may straddle cache lines
-    _Kernel(function, program, bits, lanes, n_channels).emit()
-    return str(module)
+    kernel = _Kernel(program, bits, lanes, n_channels)
+    kernel.emit()
+    return kernel.source()
 
 
-class _Kernel:
-    def __init__(
-        self, function: ir.Function, program: Program, bits: int, lanes: int, n_channels: int
-    ) -> None:
+class _Kernel(Function):
+    def __init__(self, program: Program, bits: int, lanes: int, n_channels: int) -> None:
+        super().__init__(bits, lanes)
         self.program, self.n_channels = program, n_channels
-        self.arguments = function.args[0]
-        self.builder = ir.IRBuilder(function.append_basic_block())
-        self.vectors = Vectors(self.builder, bits, lanes)
         # Of the item and the channel being emitted:
         self.values: dict[Expr, Any] = {}
         self.sources: list[list[tuple[Any, int]]] = []
@@ -52,10 +43,10 @@ class _Kernel:
 
     def emit(self) -> None:
         builder, program, n_inputs = self.builder, self.program, len(self.program.inputs)
-        n_tasks, bounds, items, n_rows = (self._at(self.arguments, n) for n in range(1, 5))
+        n_tasks, bounds, items, n_rows = (self.at(self.arguments, n) for n in range(1, 5))
         bounds, items = (builder.inttoptr(word, I64.as_pointer()) for word in (bounds, items))
         tensors = [
-            builder.inttoptr(self._at(self.arguments, n), self.vectors.scalar.as_pointer())
+            builder.inttoptr(self.at(self.arguments, n), self.vectors.scalar.as_pointer())
             for n in range(len(HEADER), len(HEADER) + n_inputs + len(program.outputs))
         ]
         # Sums over channels, for the outputs that have no channel axis.
@@ -67,9 +58,9 @@ class _Kernel:
         }
 
         with self._tasks(n_tasks) as task:
-            first, last = self._at(bounds, task), self._at(bounds, builder.add(task, I64(1)))
+            first, last = self.at(bounds, task), self.at(bounds, builder.add(task, I64(1)))
             for sweep in sweeps(program):
-                with self._range(first, last) as item:
+                with self.range(first, last) as item:
                     rows = self._rows(items, item)
                     self.values = {}
                     self.sources = self._starts(tensors[:n_inputs], program.inputs, rows)
@@ -86,7 +77,7 @@ class _Kernel:
         if self.program.over_atoms:
             return {Place.ATOM: [item], Place.SHARED: [I64(0)]}
         record = self.builder.gep(items, [self.builder.mul(item, I64(4))])
-        pair, i, j, row = (self._at(record, n) for n in range(4))
+        pair, i, j, row = (self.at(record, n) for n in range(4))
         return {Place.PAIR: [pair], Place.ENDS: [i, j], Place.TABLE: [row], Place.SHARED: [I64(0)]}
 
     def _starts(
@@ -106,7 +97,7 @@ class _Kernel:
         sums = {(n, c): s for (n, c), s in sums.items() if sweep.outputs[n].terms[c] is not ZERO}
         for slot in sums.values():
             builder.store(vectors.constant(0), slot)
-        with self._range(I64(0), I64(self.n_channels), vectors.lanes) as self.channel:
+        with self.range(I64(0), I64(self.n_channels), vectors.lanes) as self.channel:
             for number, output in enumerate(sweep.outputs):
                 for component, term in enumerate(output.terms):
                     if (number, component) in sums:
@@ -143,15 +134,11 @@ class _Kernel:
     def _load(self, number: int, component: int) -> Any:
         start = self.sources[number][component]
         if self.program.inputs[number].place is Place.PAIR:
-            return self.vectors.broadcast(self._at(*start))
+            return self.vectors.broadcast(self.at(*start))
         return self.vectors.load(self._lane(*start))
 
     def _lane(self, row: Any, offset: int) -> Any:
         return self.builder.gep(self.builder.gep(row, [self.channel]), [I64(offset)])
-
-    def _at(self, array: Any, index: Any) -> Any:
-        index = I64(index) if isinstance(index, int) else index
-        return self.builder.load(self.builder.gep(array, [index]))
 
     @contextmanager
     def _tasks(self, n_tasks: Any) -> Iterator[Any]:
@@ -164,16 +151,3 @@ class _Kernel:
             yield task
             builder.branch(head)
         builder.ret_void()
-
-    @contextmanager
-    def _range(self, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
-        builder = self.builder
-        before, head = builder.block, builder.append_basic_block()
-        builder.branch(head)
-        builder.position_at_end(head)
-        index = builder.phi(I64)
-        index.add_incoming(start, before)
-        with builder.if_then(builder.icmp_signed("<", index, stop)):
-            yield index
-            index.add_incoming(builder.add(index, I64(step)), builder.block)
-            builder.branch(head)

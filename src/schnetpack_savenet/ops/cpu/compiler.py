@@ -5,6 +5,7 @@ import hashlib
 import math
 import os
 import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,17 @@ _ENGINES: list[Any] = []  # they own the machine code
 @cache
 def compile_kernel(program: Program, bits: int, n_channels: int) -> int:
     """The address of the function that `codegen` describes."""
+    return compile_source(lambda n: generate(program, bits, n, n_channels), bits, n_channels)
+
+
+def compile_source(source_for: Callable[[int], str], bits: int, n_channels: int) -> int:
+    """The address of `kernel` in the source, which is asked for by the lanes of a vector."""
     with _LOCK:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         processor, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
         lanes = math.gcd(n_channels, (512 if features.get("avx512f") else 256) // bits)
-        source = generate(program, bits, lanes, n_channels)
+        source = source_for(lanes)
         triple = llvm.get_process_triple()
         machine = llvm.Target.from_triple(triple).create_target_machine(
             cpu=processor, features=features.flatten(), opt=3, jit=True

@@ -1,0 +1,22 @@
+# CSV files with a column of SMILES and a column of targets.
+
+_target_: schnetpack_savenet.SmilesData
+
+datapath: ???  # one file, or [several, files]
+test_datapath: null
+launch_dir: ${run.work_dir}
+import_dir: ${run.data_dir}
+
+property_name: ${globals.property}
+unit: null
+smiles_column: null  # by default the one with "smiles" in its name
+target_column: null  # by default the one named as globals.property, or the only other one
+
+# Counts or fractions. The rest train.
+num_train: null
+num_val: 0.1
+num_test: null  # all of test_datapath, or as many as validate
+
+batch_size: 64
+num_workers: 8  # only for transforms that cannot be cached
+train_sampler_cls: null

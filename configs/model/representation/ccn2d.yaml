@@ -1,0 +1,8 @@
+# Second order.
+defaults:
+  - ccn
+  - _self_
+
+order: 2
+n_channels: 32
+n_interactions: 2

@@ -1,0 +1,100 @@
+"""Molecules from a CSV file of SMILES, as spreadsheets save it."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ase import Atoms
+
+from ..bonds import from_smiles
+
+_DELIMITERS = ",;\t"
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Table:
+    """Rows are numbered as a spreadsheet shows them."""
+
+    def __init__(self, path: Path, smiles_column: str | None = None) -> None:
+        self.path = path
+        rows = self._rows()
+        self.columns = next(rows, (0, []))[1]
+        if not self.columns:
+            raise ValueError(f"{path} is empty")
+        likely = [name for name in self.columns if "smiles" in name.lower()]
+        exact = [name for name in likely if name.lower() == "smiles"]
+        self.smiles = self.column(smiles_column, exact or likely, "SMILES", "smiles")
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Those that are not blank, the header included."""
+        with self.path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+            first = next((line for line in file if line.strip()), "")
+            if "\0" in first:
+                raise ValueError(f"{self.path} is not UTF-8 text; save it as 'CSV UTF-8'")
+            stated = re.fullmatch(r"sep=(.)\s*", first)
+            bare = re.sub(r'"[^"]*"', "", first)
+            self.delimiter = (
+                stated[1] if stated else max(_DELIMITERS[::-1], key=lambda d: d in bare)
+            )
+            file.seek(0)
+            lines = (line for line in file if not (stated and line == first))
+            reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+            try:
+                for number, row in enumerate(reader, 1):
+                    if any(cells := [cell.strip() for cell in row]):
+                        yield number, cells
+            except csv.Error as error:
+                raise ValueError(f"{self.path}, line {reader.line_num}: {error}") from None
+
+    def column(self, given: str | None, likely: list[str], what: str, option: str) -> int:
+        """The place of the column `given`, or else of the only `likely` one."""
+        names = likely if given is None else [str(given)]
+        places = [n for n, name in enumerate(self.columns) if name in names]
+        if not places and given is not None:
+            places = [n for n, name in enumerate(self.columns) if name.lower() == names[0].lower()]
+        if len(places) != 1:
+            problem = f"no clear column of {what}" if given is None else f"no one column {given!r}"
+            raise ValueError(
+                f"{self.path} has {problem}. Its first row has {', '.join(map(repr, self.columns))}"
+                f"; name one with data.{option}_column"
+            )
+        return places[0]
+
+    def molecules(self) -> Iterator[tuple[int, Atoms, list[str]]]:
+        """Each row's number, molecule and cells."""
+        rows = self._rows()
+        next(rows)
+        for number, cells in rows:
+            try:
+                if any(cells[len(self.columns) :]):
+                    raise ValueError(f"it has {len(cells)} cells, under {len(self.columns)} names")
+                cells += [""] * (len(self.columns) - len(cells))
+                yield number, from_smiles(cells[self.smiles]), cells
+            except ValueError as error:
+                raise ValueError(f"{self.path}, row {number}: {error}") from None
+
+    def numbers(self, place: int) -> list[float]:
+        """A column, with a decimal point or comma throughout."""
+        rows = self._rows()
+        next(rows)
+        cells = {n: (row[place] if place < len(row) else "") for n, row in rows}
+        cells = {n: text.replace("\N{MINUS SIGN}", "-") for n, text in cells.items()}
+
+        def fault(number: int, cause: str) -> ValueError:
+            name = self.columns[place]
+            return ValueError(f"{self.path}, row {number}: {name} is {cells[number]!r}, {cause}")
+
+        for number, text in cells.items():
+            if not _NUMBER.fullmatch(text) or not math.isfinite(float(text.replace(",", "."))):
+                raise fault(number, "not a plain number")
+        commas, points = ([n for n, text in cells.items() if mark in text] for mark in ",.")
+        if commas and points:
+            raise fault(commas[0], f"but row {points[0]} has a decimal point")
+        # Where semicolons divide the cells, a comma is the decimal mark, and a point is in doubt.
+        doubtful = points if self.delimiter == ";" else commas
+        if doubtful and all(_THOUSANDS.fullmatch(cells[number]) for number in doubtful):
+            raise fault(doubtful[0], "which could mark decimals or thousands")
+        return [float(text.replace(",", ".")) for text in cells.values()]

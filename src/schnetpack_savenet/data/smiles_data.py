@@ -1,0 +1,69 @@
+"""The data module of `experiment=hcep`: CSV files of SMILES and a target."""
+
+from pathlib import Path
+from typing import Any
+
+import ase.db
+import numpy as np
+from tqdm import tqdm
+
+from ..files import by_rename
+from .bonds import HAS_BONDS, stated_bonds
+from .file_data import ImportedData
+from .importing.table import Table
+from .importing.writer import N_TEST
+
+
+class SmilesData(ImportedData):
+    def __init__(
+        self,
+        property_name: str = "target",
+        unit: str | None = None,
+        smiles_column: str | None = None,
+        target_column: str | None = None,
+        **options: Any,
+    ) -> None:
+        """
+        Args:
+            property_name: what the model calls the target.
+            unit: that of the target, if it has one.
+            smiles_column: by default the one with "smiles" in its name.
+            target_column: by default the one called `property_name`, or the only other one.
+            options: the arguments of `ImportedData`.
+        """
+        self.property_name, self.unit = property_name, unit or ""
+        self.smiles_column, self.target_column = smiles_column, target_column
+        if options.get("num_test") is None and not options.get("test_datapath"):
+            options["num_test"] = options.get("num_val")
+        super().__init__(["smiles", property_name, unit, smiles_column, target_column], **options)
+
+    def write(self, path: Path) -> None:
+        self._charged = False
+        with by_rename(path) as draft:
+            with ase.db.connect(draft, type="db", use_lock_file=False) as database:
+                for file in self.files:
+                    self._add(database, file)
+                n_test = sum(self._add(database, file) for file in self.test_files)
+            charge = {"total_charge": "e"} if self._charged else {}
+            ase.db.connect(draft, type="db", use_lock_file=False).metadata = {
+                "_distance_unit": "Ang",
+                "_property_unit_dict": {self.property_name: self.unit, **charge},
+                "atomrefs": {},
+                HAS_BONDS: True,
+                N_TEST: n_test,
+            }
+
+    def _add(self, database: Any, file: Path) -> int:
+        table = Table(file, self.smiles_column)
+        others = [name for n, name in enumerate(table.columns) if name and n != table.smiles]
+        named = [name for name in others if name.lower() == self.property_name.lower()]
+        labels = table.numbers(
+            table.column(self.target_column, named or others, "targets", "target")
+        )
+        molecules = tqdm(table.molecules(), file.name, len(labels), leave=False, delay=2)
+        for (_, atoms, _), label in zip(molecules, labels, strict=True):
+            data = {self.property_name: np.array([label]), **stated_bonds(atoms)}
+            if charge := atoms.info["total_charge"]:
+                data["total_charge"], self._charged = np.array([float(charge)]), True
+            database.write(atoms, data=data)
+        return len(labels)
