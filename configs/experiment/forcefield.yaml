@@ -17,7 +17,7 @@ run:
 
 globals:
   cutoff: 5.0
-  energy_weight: 2.0  # per atom
+  energy_weight: 1.0  # per atom
   forces_weight: 1.0
   stress_weight: 5.0
   dipole_weight: 1.0

@@ -5,7 +5,8 @@ defaults:
   - fast
   - _self_
 
-lr_by_layers: [8e-3, 8e-3, 8e-3, 8e-3, 8e-3, 4e-3, 3e-3, 2e-3, 2e-3]
+# Higher rates fit the training frames sooner, and new ones worse: on liquid silicon, by 8% at 8e-3.
+lr_by_layers: [3e-3, 3e-3, 3e-3, 3e-3, 3e-3, 3e-3, 3e-3, 2e-3, 2e-3]
 
 data:
   batch_size: null
@@ -13,8 +14,8 @@ data:
 trainer:
   default_length:
     max_epochs: -1
-    max_time: "00:00:15:00"
+    max_time: "00:00:25:00"
 
 task:
   optimizer_args:
-    weight_decay: 0.05
+    weight_decay: 0.15

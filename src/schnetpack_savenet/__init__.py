@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from .data.bonds import from_smiles as from_smiles
     from .data.file_data import FileData as FileData
     from .data.module import CachedDataModule as CachedDataModule
+    from .data.molecule3d import Molecule3D as Molecule3D
+    from .data.neighbors import FullGraph as FullGraph
     from .data.neighbors import NeighborList as NeighborList
     from .data.smiles_data import SmilesData as SmilesData
     from .heads.dipole import DipoleHead as DipoleHead
@@ -23,6 +25,10 @@ if TYPE_CHECKING:
     from .inference.predictor import load_model as load_model
     from .interfaces.calculator import SaVeNetCalculator as SaVeNetCalculator
     from .interfaces.spkmd import SaVeNetMDCalculator as SaVeNetMDCalculator
+    from .nbody.data import NBodyData as NBodyData
+    from .nbody.head import MotionHead as MotionHead
+    from .nbody.inputs import ParticleInputs as ParticleInputs
+    from .nbody.model import ParticleModel as ParticleModel
     from .representation.ccn.network import CCN as CCN
     from .representation.radial import GradedRBF as GradedRBF
     from .representation.savenet import SaVeNet as SaVeNet
@@ -42,10 +48,16 @@ _HOMES = {
     "EnergyHead": "heads.energy",
     "FileData": "data.file_data",
     "ForceHead": "heads.forces",
+    "FullGraph": "data.neighbors",
     "GradedRBF": "representation.radial",
     "ModelFileError": "inference.model_file",
+    "Molecule3D": "data.molecule3d",
+    "MotionHead": "nbody.head",
     "Muon": "training.muon",
+    "NBodyData": "nbody.data",
     "NeighborList": "data.neighbors",
+    "ParticleInputs": "nbody.inputs",
+    "ParticleModel": "nbody.model",
     "PooledHead": "heads.pooled",
     "SaVeNet": "representation.savenet",
     "SaVeNetCalculator": "interfaces.calculator",

@@ -52,7 +52,7 @@ class _ColumnWriter:
     def __init__(self, folder: Path, number: int, first: NDArray[Any]) -> None:
         self.folder, self.number = folder, number
         self.dtype, self.shape = first.dtype, first.shape[1:]
-        self.lengths: list[NDArray[np.int64]] = []
+        self.lengths: list[NDArray[Any]] = []
         self.parts: list[tuple[int, Path, np.dtype[Any]]] = []
         self.size = 0
 
@@ -64,11 +64,11 @@ class _ColumnWriter:
             path = self.folder / f"{self.number}.part{len(self.parts)}.npy"
             np.save(path, values)
             self.parts.append((self.size, path, values.dtype))
-        self.lengths.append(lengths)
+        self.lengths.append(lengths.astype(np.min_scalar_type(lengths.max())))
         self.size += len(values)
 
     def finish(self) -> dict[str, Any]:
-        starts = np.concatenate([[0], *self.lengths]).cumsum()
+        starts = np.concatenate([[0], *self.lengths], dtype=np.int64).cumsum()
         np.save(self.folder / f"{self.number}.starts.npy", starts)
         if self.parts:
             path = self.folder / f"{self.number}.values.npy"

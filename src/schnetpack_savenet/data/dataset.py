@@ -54,11 +54,11 @@ def open_cache(root: Path, database: Database, indices: np.ndarray, stages: Stag
     if not folder.exists():
         with sole_writer(folder):
             if not folder.exists():
-                cache.write(folder, _chunks(database, indices.tolist(), stages))
+                cache.write(folder, _chunks(database, indices, stages))
     return Cache(folder)
 
 
-def _chunks(database: Database, indices: list[int], stages: Stages) -> Iterator[Chunk]:
+def _chunks(database: Database, indices: np.ndarray, stages: Stages) -> Iterator[Chunk]:
     groups: Any = [indices[start : start + _CHUNK] for start in range(0, len(indices), _CHUNK)]
     loader = DataLoader(
         groups,
@@ -73,8 +73,8 @@ def _chunks(database: Database, indices: list[int], stages: Stages) -> Iterator[
             progress.update(len(group))
 
 
-def _transform(database: Database, stages: Stages, indices: list[int]) -> Chunk:
-    samples = []
+def _transform(database: Database, stages: Stages, group: np.ndarray) -> Chunk:
+    samples, indices = [], group.tolist()
     for index, sample in zip(indices, database.read(indices), strict=True):
         try:
             for transform in stages.cached:

@@ -1,26 +1,23 @@
 """Data modules for a user's own files."""
 
 import dataclasses
-import hashlib
-import json
 import logging
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from schnetpack.data import AtomsDataModule, SplittingStrategy
+from schnetpack.data import SplittingStrategy
 
-from ..files import digest, sole_writer
+from ..files import digest
 from .database import Database
+from .generated import GeneratedData
 from .importing.options import Options
 from .importing.writer import N_TEST, DataError, Import
 from .splits import Size, count_of
 
 log = logging.getLogger(__name__)
 
-_IMPORT_VERSION = 1  # raise it when the same files would be imported differently
 _HELD_OUT = 0.05  # for validation, and for testing where there is no test file
 _MAX_HELD_OUT = 2000
 
@@ -43,34 +40,22 @@ class _TestRowsLast(SplittingStrategy):
         ]
 
 
-class ImportedData(AtomsDataModule, ABC):
-    """Imports a user's files, once, into a database under `import_dir`."""
-
-    batch_size: int
-    val_batch_size: int
-    test_batch_size: int
-
+class ImportedData(GeneratedData):
     def __init__(
         self,
         settings: object,
         datapath: Paths,
-        import_dir: str,
         test_datapath: Paths | None = None,
         launch_dir: str = ".",
-        batch_size: int | None = None,
-        atoms_per_batch: int = 128,
         **options: Any,
     ) -> None:
         """
         Args:
             settings: all that shapes the database, apart from the files, as plain data.
             datapath: the files to train on.
-            import_dir: where imported databases are kept.
             test_datapath: the files to test on; by default a part of the others is held out.
             launch_dir: where relative paths start.
-            batch_size: by default, as many structures as hold about `atoms_per_batch` atoms.
-            atoms_per_batch: see `batch_size`.
-            options: the arguments of `AtomsDataModule`.
+            options: the arguments of `GeneratedData`.
         """
         self.files, self.test_files = (_paths(launch_dir, p) for p in (datapath, test_datapath))
         if not self.files:
@@ -78,21 +63,8 @@ class ImportedData(AtomsDataModule, ABC):
         contents = [[digest(path) for path in files] for files in (self.files, self.test_files)]
         if set(contents[0]) & set(contents[1]):
             raise ValueError("data.test_datapath holds a file that data.datapath holds too")
-        shape = json.dumps([_IMPORT_VERSION, contents, settings])
-        name = f"imported-{hashlib.sha256(shape.encode()).hexdigest()[:20]}.db"
         options.setdefault("splitting", _TestRowsLast())
-        super().__init__(str(Path(launch_dir, import_dir, name)), batch_size, **options)
-        self.atoms_per_batch = atoms_per_batch
-
-    @abstractmethod
-    def write(self, path: Path) -> None:
-        """Make the database, or leave nothing at `path`."""
-
-    def prepare_data(self) -> None:
-        path = Path(self.datapath)
-        with sole_writer(path):
-            if not path.exists():
-                self.write(path)
+        super().__init__([contents, settings], launch_dir=launch_dir, **options)
 
     def split_sizes(self, database: Database) -> list[Size]:
         from_files = database.metadata[N_TEST]
@@ -110,11 +82,6 @@ class ImportedData(AtomsDataModule, ABC):
             )
         return [spare if n_train is None else n_train, n_val, n_test]
 
-    def choose_batch_sizes(self, mean_atoms: float) -> None:
-        self.batch_size = self.batch_size or max(1, round(self.atoms_per_batch / mean_atoms))
-        self.val_batch_size = self.val_batch_size or 4 * self.batch_size
-        self.test_batch_size = self.test_batch_size or self.val_batch_size
-
 
 class FileData(ImportedData):
     """Any files that `savenet import` reads. It also takes the fields of `Options`."""
@@ -122,7 +89,9 @@ class FileData(ImportedData):
     def __init__(self, datapath: Paths, import_dir: str, **options: Any) -> None:
         names = [field.name for field in dataclasses.fields(Options)]
         self.options = Options(**{name: options.pop(name, None) for name in names})
-        super().__init__(dataclasses.asdict(self.options), datapath, import_dir, **options)
+        super().__init__(
+            dataclasses.asdict(self.options), datapath, import_dir=import_dir, **options
+        )
 
     def write(self, path: Path) -> None:
         job = Import(self.options)

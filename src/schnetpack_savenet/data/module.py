@@ -18,7 +18,7 @@ from . import qm9
 from .cache import Batch
 from .database import Database
 from .dataset import Partition, n_workers, open_cache, unchanged
-from .file_data import ImportedData
+from .generated import GeneratedData
 from .splits import split
 from .statistics import each_atom, fit_elements, mean_over_atoms, scalar_labels
 from .transforms import Stages, remove_offsets
@@ -107,7 +107,7 @@ class CachedDataModule(LightningDataModule):
             partitions.append(Partition(database, cache, rows, stages, part is parts[2]))
         self.train_dataset, self.val_dataset, self.test_dataset = partitions
         self.database = database
-        if isinstance(source, ImportedData):
+        if isinstance(source, GeneratedData):
             sizes = torch.cat([batch[properties.n_atoms] for batch in self.train_dataset.scan([])])
             source.choose_batch_sizes(float(sizes.double().mean()))
         for transform in dict.fromkeys(each for transforms in lists for each in transforms):
@@ -118,7 +118,7 @@ class CachedDataModule(LightningDataModule):
         source, parts = self.source, []
         if self.trainer is None or self.trainer.is_global_zero:
             sizes = [source.num_train, source.num_val, source.num_test]
-            if isinstance(source, ImportedData):
+            if isinstance(source, GeneratedData):
                 sizes = source.split_sizes(database)
             parts = split(database, sizes, source.splitting, self.split_file)
         if self.trainer is not None:

@@ -7,7 +7,8 @@ import torch
 import vesin
 from ase.cell import Cell
 from numpy.typing import NDArray
-from schnetpack.transform import NeighborListTransform
+from schnetpack import properties
+from schnetpack.transform import NeighborListTransform, Transform
 from torch import Tensor
 
 type Array = NDArray[Any]
@@ -100,3 +101,18 @@ class NeighborList(NeighborListTransform):
         arrays = positions.double().numpy(force=True), cell.double().numpy(force=True)
         i, j, offsets = map(torch.from_numpy, PairFinder(cutoff)(*arrays, pbc.numpy(force=True)))
         return i, j, offsets.to(positions.dtype)
+
+
+class FullGraph(Transform):
+    """Every ordered pair of different atoms, however near or far."""
+
+    is_preprocessor = True
+
+    @staticmethod
+    def pairs(n_atoms: int) -> dict[str, Array]:
+        i, j = np.nonzero(~np.eye(n_atoms, dtype=bool))
+        return {properties.idx_i: i, properties.idx_j: j, properties.offsets: np.zeros((len(i), 3))}
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        pairs = self.pairs(len(inputs[properties.Z]))
+        return inputs | {key: torch.from_numpy(value) for key, value in pairs.items()}

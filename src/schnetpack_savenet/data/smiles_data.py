@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import ase.db
 import numpy as np
 from tqdm import tqdm
 
-from ..files import by_rename
 from .bonds import HAS_BONDS, stated_bonds
 from .file_data import ImportedData
+from .generated import database_writer
 from .importing.table import Table
 from .importing.writer import N_TEST
 
@@ -38,22 +37,12 @@ class SmilesData(ImportedData):
         super().__init__(["smiles", property_name, unit, smiles_column, target_column], **options)
 
     def write(self, path: Path) -> None:
-        self._charged = False
-        with by_rename(path) as draft:
-            with ase.db.connect(draft, type="db", use_lock_file=False) as database:
-                for file in self.files:
-                    self._add(database, file)
-                n_test = sum(self._add(database, file) for file in self.test_files)
-            charge = {"total_charge": "e"} if self._charged else {}
-            ase.db.connect(draft, type="db", use_lock_file=False).metadata = {
-                "_distance_unit": "Ang",
-                "_property_unit_dict": {self.property_name: self.unit, **charge},
-                "atomrefs": {},
-                HAS_BONDS: True,
-                N_TEST: n_test,
-            }
+        with database_writer(path, {self.property_name: self.unit}) as (database, metadata):
+            units = metadata["_property_unit_dict"]
+            counts = [self._add(database, file, units) for file in (*self.files, *self.test_files)]
+            metadata |= {HAS_BONDS: True, N_TEST: sum(counts[len(self.files) :])}
 
-    def _add(self, database: Any, file: Path) -> int:
+    def _add(self, database: Any, file: Path, units: dict[str, str]) -> int:
         table = Table(file, self.smiles_column)
         others = [name for n, name in enumerate(table.columns) if name and n != table.smiles]
         named = [name for name in others if name.lower() == self.property_name.lower()]
@@ -64,6 +53,6 @@ class SmilesData(ImportedData):
         for (_, atoms, _), label in zip(molecules, labels, strict=True):
             data = {self.property_name: np.array([label]), **stated_bonds(atoms)}
             if charge := atoms.info["total_charge"]:
-                data["total_charge"], self._charged = np.array([float(charge)]), True
+                data["total_charge"], units["total_charge"] = np.array([float(charge)]), "e"
             database.write(atoms, data=data)
         return len(labels)

@@ -9,11 +9,12 @@ from torch import nn
 
 from .cache import Batch
 from .fields import ReceptiveFields
-from .neighbors import NeighborList
+from .neighbors import FullGraph, NeighborList
 
 # These depend on nothing but the structure and their plain attributes. Types are matched exactly:
 # a subclass, like any unknown transform, might be random.
 _DETERMINISTIC = (
+    FullGraph,
     NeighborList,
     ReceptiveFields,
     transform.ASENeighborList,

@@ -78,6 +78,10 @@ class Predictor:
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
     ) -> None:
+        if getattr(model.representation, "extras", None) and model.representation.extras.in_use:
+            raise ValueError(
+                "the model needs inputs that Atoms do not have; for N-body runs use ParticleModel"
+            )
         self.description, self.model = description, model
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         if self.device.type == "mps":

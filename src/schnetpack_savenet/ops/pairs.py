@@ -8,8 +8,8 @@ from torch import Tensor
 _SKEW = np.array([0.5772156649, 0.3183098862, 0.7514137082])
 
 
-def mirrored(idx_i: Tensor, idx_j: Tensor, r_ij: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
-    """The same pairs in that order, or None if some pair lacks its reverse.
+def mirrored(idx_i: Tensor, idx_j: Tensor, r_ij: Tensor) -> Tensor | None:
+    """The numbers of the pairs that make the first half, or None if some pair lacks its reverse.
 
     SchNetPack's lists hold both directions. They share their filters, which halves that work.
     """
@@ -25,6 +25,10 @@ def mirrored(idx_i: Tensor, idx_j: Tensor, r_ij: Tensor) -> tuple[Tensor, Tensor
     if np.where(forward, hashes, -hashes).sum():
         return None
 
-    half = torch.from_numpy(np.flatnonzero(forward))
-    idx_i, idx_j, r_ij = (each.index_select(0, half) for each in (idx_i, idx_j, r_ij))
-    return torch.cat([idx_i, idx_j]), torch.cat([idx_j, idx_i]), torch.cat([r_ij, -r_ij])
+    return torch.from_numpy(np.flatnonzero(forward))
+
+
+def both_ways(values: Tensor, half: Tensor, odd: bool) -> Tensor:
+    """`values` in that order. `odd` ones change their sign with the direction."""
+    first = values.index_select(0, half)
+    return torch.cat([first, -first if odd else first])

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from ..heads.dipole import DipoleHead
 from ..heads.energy import EnergyHead
 from ..heads.forces import ForceHead
+from ..heads.pooled import PooledHead
 from ..heads.scalar import ScalarHead, SpatialExtentHead
 from ..representation.savenet import SaVeNet
 
@@ -35,13 +36,13 @@ _FAR = 10  # cutoffs
 _REPLAYABLE = {
     *(NeuralNetworkPotential, PairwiseDistances, SaVeNet, nn.Embedding),
     *(CosineCutoff, MollifierCutoff),
-    *(DipoleHead, EnergyHead, ForceHead, ScalarHead, SpatialExtentHead),
+    *(DipoleHead, EnergyHead, ForceHead, PooledHead, ScalarHead, SpatialExtentHead),
 }
 
 
 def replayable(model: Any) -> bool:
     net = model.representation
-    if type(net) is not SaVeNet or net.frame != "local":
+    if type(net) is not SaVeNet or net.frame != "local" or net.extras.in_use:
         return False
     parts = [model, net.cutoff_fn, net.embedding, *net.electronic_embeddings]
     parts += [*model.input_modules, *model.output_modules, *model.postprocessors]

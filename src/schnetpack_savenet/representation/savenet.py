@@ -2,7 +2,7 @@
 Learning", NeurIPS 2023. Equation numbers are the paper's."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import torch
@@ -13,8 +13,9 @@ from torch.nn import functional
 from ..data.statistics import N_ELEMENTS
 from ..ops import cpu, definition, fused
 from ..ops.choice import BACKENDS, kernels_for
-from ..ops.pairs import mirrored
+from ..ops.pairs import both_ways, mirrored
 from ..ops.trial import Trial
+from .extras import PAIR_SCALARS, PAIR_VECTORS, ExtraInputs, PairBasis
 from .frame import edge_frame, from_local_centroid, from_structure_centroid
 
 type Operators = definition.Operators | fused.Operators
@@ -111,6 +112,7 @@ class SaVeNet(nn.Module):
         nuclear_embedding: nn.Module | None = None,
         electronic_embeddings: Sequence[nn.Module] | None = None,
         backend: str = "auto",
+        extra_inputs: Mapping[str, int] | None = None,
     ) -> None:
         """
         Args:
@@ -130,6 +132,8 @@ class SaVeNet(nn.Module):
             electronic_embeddings: SchNetPack's embeddings of total charge or spin.
             backend: "fused" kernels, plain "torch", or "auto": fused wherever they can run.
                 "triton" asks for the GPU's kernels on any device, as Triton's interpreter needs.
+            extra_inputs: how many "atom_scalars", "atom_vectors", "pair_scalars" and
+                "pair_vectors" the inputs have, under the keys of `extras`.
         """
         super().__init__()
         for name, value, choices in [
@@ -160,7 +164,9 @@ class SaVeNet(nn.Module):
         self.embedding = nuclear_embedding
         self.electronic_embeddings = nn.ModuleList(electronic_embeddings)
         self.direction_noise = DirectionNoise(n_atom_basis, direction_noise)
-        self.frame_map = nn.Linear(3 if chiral else 2, n_atom_basis, bias=False)
+        self.extras = ExtraInputs(n_atom_basis, n_rbf, **extra_inputs or {})
+        n_frame = (3 if chiral else 2) + self.extras.n_pair_vectors
+        self.frame_map = nn.Linear(n_frame, n_atom_basis, bias=False)
         self.layers = nn.ModuleList(
             Layer(n_atom_basis, n_rbf, vector_activation, vector_dropout)
             for _ in range(n_interactions)
@@ -171,12 +177,13 @@ class SaVeNet(nn.Module):
         s, x = self.embedding(numbers), None
         for embedding in self.electronic_embeddings:
             s = s + embedding(s, inputs)
-        if numbers.is_cpu and len(numbers) > N_ELEMENTS and not self.electronic_embeddings:
+        s, v = self.extras.start(inputs, s, self.direction_noise(numbers, inputs.get(NOISE_LEFT)))
+        by_element = not self.electronic_embeddings and self.extras.scalars is None
+        if numbers.is_cpu and len(numbers) > N_ELEMENTS and by_element:
             # So far atoms differ only by element, so the first MLP runs once per element.
             elements, kinds = numbers.unique(return_inverse=True)
             first = cast(Layer, self.layers[0])
             x = first.message(self.embedding(elements)).index_select(0, kinds)
-        v = self.direction_noise(numbers, inputs.get(NOISE_LEFT))
         for layer in self.layers:
             (s, v), x = layer(ops, s, v, x), None
         inputs["scalar_representation"] = s
@@ -190,8 +197,11 @@ class SaVeNet(nn.Module):
         settings = self.radial_basis, self.cutoff, self.norm_epsilon
         layout = sizes, type(self.radial_basis), self.radial_basis.n_rbf, settings[1:]
         kernels = kernels_for(r_ij, self.backend, layout, lambda: Trial.random(sizes, *settings))
-        reordered = mirrored(idx_i, idx_j, r_ij) if kernels is cpu else None
-        idx_i, idx_j, r_ij = reordered or (idx_i, idx_j, r_ij)
+        extras = self.extras.pair_inputs(inputs)
+        if (half := mirrored(idx_i, idx_j, r_ij) if kernels is cpu else None) is not None:
+            ends = torch.stack([idx_i, idx_j]).index_select(1, half)
+            idx_i, idx_j, r_ij = ends.flatten(), ends.flip(0).flatten(), both_ways(r_ij, half, True)
+            extras = {key: both_ways(v, half, key == PAIR_VECTORS) for key, v in extras.items()}
 
         distances = torch.linalg.vector_norm(r_ij, dim=1)
         envelope = self.cutoff_fn(distances)
@@ -200,9 +210,14 @@ class SaVeNet(nn.Module):
         else:
             levers = from_structure_centroid(inputs)
         frame = edge_frame(r_ij, distances, levers.index_select(0, idx_i), self.chiral)
+        if PAIR_VECTORS in extras:
+            frame = torch.cat([frame, extras[PAIR_VECTORS]], dim=2)
+        basis = self.radial_basis
+        if self.extras.basis is not None:
+            basis = PairBasis(basis, self.extras.basis, extras[PAIR_SCALARS])
 
         pairs = (n_atoms, idx_i, idx_j, distances, envelope, frame, self.frame_map.weight)
-        options = (self.radial_basis, self.norm_epsilon)
+        options = (basis, self.norm_epsilon)
         if kernels:
-            return fused.Operators(*pairs, *options, self.cutoff, kernels, reordered is not None)
+            return fused.Operators(*pairs, *options, self.cutoff, kernels, half is not None)
         return definition.Operators(*pairs, *options)

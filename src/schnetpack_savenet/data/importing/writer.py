@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import ase.db
 import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
 from tqdm import tqdm
 
-from ...files import by_rename
 from ...units import conversion
 from ..bonds import HAS_BONDS, N_BONDS, stated_bonds
+from ..generated import database_writer
 from .keys import Keys
 from .labels import STANDARD, label_of, structure_of, unit_of
 from .options import Options, spelled
@@ -85,13 +84,12 @@ class Import:
         for path in (*paths, *test_paths):
             if not path.is_file():
                 raise FileNotFoundError(f"there is no file {path}")
-        with by_rename(output) as draft:
-            with ase.db.connect(draft, type="db", use_lock_file=False) as database:
-                n_train = self._add(database, paths)
-                n_test = self._add(database, test_paths)
-                self._check_given_keys()
+        with database_writer(output, {}) as (database, metadata):
+            n_train = self._add(database, paths)
+            n_test = self._add(database, test_paths)
+            self._check_given_keys()
             self.n_rows = n_train + n_test
-            self._set_metadata(draft, n_test)
+            metadata |= self._metadata(n_test)
 
     def _add(self, database: Any, paths: Sequence[Path]) -> int:
         count = 0
@@ -160,10 +158,9 @@ class Import:
                         f"{spelled(option)}. {report.keys.listing()}"
                     )
 
-    def _set_metadata(self, path: Path, n_test: int) -> None:
+    def _metadata(self, n_test: int) -> dict[str, Any]:
         references = [self.references.get(number, 0.0) for number in range(100)]
-        ase.db.connect(path, type="db", use_lock_file=False).metadata = {
-            "_distance_unit": "Ang",
+        return {
             "_property_unit_dict": {n: unit for n, unit in STANDARD.values() if n in self.labels},
             "atomrefs": {"energy": references}
             if self.references and "energy" in self.labels

@@ -1,0 +1,78 @@
+"""Data modules that make their own database, once."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ase.db
+from schnetpack.data import AtomsDataModule
+
+from ..files import by_rename, sole_writer
+from .database import Database
+from .splits import Size
+
+_IMPORT_VERSION = 1  # raise it when the same input would give another database
+
+
+@contextmanager
+def database_writer(path: Path, units: Mapping[str, str]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield an ASE database in one transaction, and its SchNetPack metadata, which may be changed.
+
+    The file appears only if the block succeeds.
+    """
+    metadata = {"_distance_unit": "Ang", "_property_unit_dict": dict(units), "atomrefs": {}}
+    with by_rename(path) as draft:
+        with ase.db.connect(draft, type="db", use_lock_file=False) as database:
+            yield database, metadata
+        ase.db.connect(draft, type="db", use_lock_file=False).metadata = metadata
+
+
+class GeneratedData(AtomsDataModule, ABC):
+    batch_size: int
+    val_batch_size: int
+    test_batch_size: int
+
+    def __init__(
+        self,
+        identity: list[Any],
+        import_dir: str,
+        launch_dir: str = ".",
+        batch_size: int | None = None,
+        atoms_per_batch: int = 128,
+        **options: Any,
+    ) -> None:
+        """
+        Args:
+            identity: all that shapes the database, as plain data.
+            import_dir: where such databases are kept.
+            launch_dir: where relative paths start.
+            batch_size: by default, as many structures as hold about `atoms_per_batch` atoms.
+            atoms_per_batch: see `batch_size`.
+            options: the arguments of `AtomsDataModule`.
+        """
+        key = hashlib.sha256(json.dumps([_IMPORT_VERSION, *identity]).encode()).hexdigest()
+        path = Path(launch_dir, import_dir, f"imported-{key[:20]}.db")
+        super().__init__(str(path), batch_size, **options)
+        self.atoms_per_batch = atoms_per_batch
+
+    @abstractmethod
+    def write(self, path: Path) -> None:
+        """Make the database, or leave nothing at `path`."""
+
+    def prepare_data(self) -> None:
+        path = Path(self.datapath)
+        with sole_writer(path):
+            if not path.exists():
+                self.write(path)
+
+    def split_sizes(self, database: Database) -> list[Size]:
+        return [self.num_train, self.num_val, self.num_test]
+
+    def choose_batch_sizes(self, mean_atoms: float) -> None:
+        self.batch_size = self.batch_size or max(1, round(self.atoms_per_batch / mean_atoms))
+        self.val_batch_size = self.val_batch_size or 4 * self.batch_size
+        self.test_batch_size = self.test_batch_size or self.val_batch_size

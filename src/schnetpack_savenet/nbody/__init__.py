@@ -1,0 +1,1 @@
+"""The N-body tasks of Du et al. (ICML 2022): charged particles, with or without a field."""

@@ -1,0 +1,49 @@
+"""The data module of `experiment=nbody`, which simulates its own samples."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from schnetpack.data import SplittingStrategy
+
+from ..data.generated import GeneratedData, database_writer
+from .inputs import CHARGE_PRODUCTS, VELOCITIES, charge_products
+from .simulator import draw, simulate, system_of
+
+POSITIONS, FINAL_VELOCITIES = "positions", "final_velocities"  # the labels
+
+
+class _InOrder(SplittingStrategy):
+    """The test set comes first and training last, so that more training data changes no other."""
+
+    def split(self, dataset: Any, *sizes: int) -> list[list[int]]:
+        parts = np.split(np.arange(sum(sizes)), np.cumsum(sizes[::-1])[:2])
+        return [part.tolist() for part in reversed(parts)]
+
+
+class NBodyData(GeneratedData):
+    def __init__(self, task: str, seed: int = 0, horizon: int = 1000, **options: Any) -> None:
+        """
+        Args:
+            task: "es5", "es20", "g_es20" or "l_es20".
+            seed: of the trajectories, which are independent and give one sample each.
+            horizon: the simulator's steps from a sample's input to its labels.
+            options: the arguments of `GeneratedData`.
+        """
+        system_of(task)
+        sizes = [options.get(f"num_{part}") for part in ("train", "val", "test")]
+        if not all(isinstance(size, int) and size > 0 for size in [*sizes, horizon]):
+            raise ValueError(f"the sizes {sizes} and the horizon {horizon} must be counts above 0")
+        self.task, self.seed, self.horizon, self.n_samples = task, seed, horizon, sum(sizes)  # type: ignore[arg-type]
+        super().__init__([task, seed, horizon, self.n_samples], splitting=_InOrder(), **options)
+
+    def write(self, path: Path) -> None:
+        x, v, charges = draw(self.task, self.n_samples, self.seed)
+        final = simulate(self.task, x, v, charges, self.horizon)
+        columns = {VELOCITIES: v, CHARGE_PRODUCTS: charge_products(charges)}
+        columns |= dict(zip((POSITIONS, FINAL_VELOCITIES), final, strict=True))
+        with database_writer(path, dict.fromkeys(columns, "")) as (database, _):
+            for number, positions in enumerate(x):
+                data = {name: values[number] for name, values in columns.items()}
+                database.write(Atoms([1] * len(positions), positions), data=data)

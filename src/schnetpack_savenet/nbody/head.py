@@ -1,0 +1,50 @@
+"""Where particles will be, and how fast they will move."""
+
+import torch
+from schnetpack import properties
+from torch import Tensor, nn
+
+from ..heads.dipole import VectorDecoder
+from ..ops.precision import full_precision
+from .inputs import VELOCITIES
+
+
+class MotionHead(nn.Module):
+    """Free flight, plus a displacement from the paper's equivariant decoder.
+
+    A magnetic field turns a velocity by a cross product with an axial vector, which sums of vectors
+    cannot do. So the decoder also gets the velocity crossed, once and twice, with learned axes.
+    """
+
+    def __init__(
+        self, n_in: int, duration: float = 1.0, velocities: bool = False, n_products: int = 8
+    ) -> None:
+        """
+        Args:
+            n_in: the representation's number of channels.
+            duration: the time to the predicted state.
+            velocities: whether to give `final_velocities` as well as `positions`.
+            n_products: how many products of each kind there are.
+        """
+        super().__init__()
+        self.duration = duration
+        self.model_outputs = ["positions", "final_velocities"][: 1 + velocities]
+        self.factors = nn.Linear(n_in, n_products, bias=False)
+        self.products = nn.Linear(3 * n_products, n_in, bias=False)
+        self.decoders = nn.ModuleList(VectorDecoder(n_in, 2 * n_in) for _ in self.model_outputs)
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        s, v = inputs["scalar_representation"], inputs["vector_representation"]
+        velocities = inputs[VELOCITIES]
+        with full_precision(s):
+            axes = self.factors(v)
+            axes = axes * (1 + axes.square().sum(dim=1, keepdim=True)).rsqrt()
+            once = torch.linalg.cross(axes, velocities[:, :, None], dim=1)
+            twice = torch.linalg.cross(axes, once, dim=1)
+            carried = velocities[:, :, None].expand_as(axes)
+            v = v + self.products(torch.cat([carried, once, twice], dim=2))
+            changes = [decoder(s, v) for decoder in self.decoders]
+        inputs["positions"] = inputs[properties.R] + self.duration * (velocities + changes[0])
+        for change in changes[1:]:
+            inputs["final_velocities"] = velocities + change
+        return inputs

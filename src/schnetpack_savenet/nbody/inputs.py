@@ -1,0 +1,47 @@
+"""What a model is given of particles: positions, velocities, and the products of their charges."""
+
+import numpy as np
+import torch
+from schnetpack import properties
+from torch import Tensor, nn
+
+from ..heads.pooling import sum_per_structure
+from ..representation.extras import ATOM_SCALARS, ATOM_VECTORS, PAIR_SCALARS, PAIR_VECTORS
+
+VELOCITIES = "velocities"  # (n_particles, 3)
+CHARGE_PRODUCTS = "charge_products"  # (n_pairs,), in the order of `FullGraph`
+
+
+def charge_products(charges: np.ndarray) -> np.ndarray:
+    """(n_samples, N) -> (n_samples, N (N - 1))."""
+    i, j = np.nonzero(~np.eye(charges.shape[1], dtype=bool))
+    return np.asarray(charges[:, i] * charges[:, j])
+
+
+class ParticleInputs(nn.Module):
+    """Derives SaVeNet's extra inputs: 3 scalars and 4 vectors for a particle, and 8 scalars and
+    1 vector for a pair. Speeds and distances span decades, so most enter through a logarithm.
+    """
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        x, v, r_ij = inputs[properties.R], inputs[VELOCITIES], inputs[properties.Rij]
+        both = torch.cat([x, v], dim=1)
+        means = sum_per_structure(inputs, both) / inputs[properties.n_atoms][:, None]
+        center, drift = means[inputs[properties.idx_m]].chunk(2, dim=1)
+        vectors = torch.stack([v, x - center, torch.linalg.cross(x - center, v), 3 * drift], dim=2)
+        lengths = torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
+        inputs[ATOM_SCALARS] = lengths[:, 0, :3].log1p()
+        inputs[ATOM_VECTORS] = vectors * (1 + lengths.square() / 4).rsqrt()
+
+        v_ij = v[inputs[properties.idx_j]] - v[inputs[properties.idx_i]]
+        r, speed, later = (
+            torch.linalg.vector_norm(each, dim=1) for each in (r_ij, v_ij, r_ij + v_ij)
+        )
+        radial = (r_ij * v_ij).sum(dim=1) / r
+        tangential = (speed.square() - radial.square()).clamp(min=0).sqrt()
+        product = inputs[CHARGE_PRODUCTS]
+        scalars = [product, (r + 0.05).log(), product / (r + 0.3), speed.log1p(), radial.asinh()]
+        scalars += [tangential.log1p(), (r * tangential + 0.05).log(), (later + 0.1).log()]
+        inputs[PAIR_SCALARS] = torch.stack(scalars, dim=1)
+        inputs[PAIR_VECTORS] = (v_ij * (1 + speed.square() / 4).rsqrt()[:, None])[:, :, None]
+        return inputs

@@ -1,0 +1,95 @@
+"""Trajectories of unit masses with charges of either sign, in float64."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import batched, combinations
+
+import numpy as np
+import torch
+
+from ..ops import cpu
+from ..ops.expression import Expr, dot
+from ..ops.program import Operand, Output, Place, Program, trace
+
+STEP = 1e-3
+START = 3100  # the step whose state is a sample's input
+_SOFTENING, _MAX_FORCE, _BOX, _SPEED = 1e-6, 100.0, 5.0, 0.5
+_LANES = 8  # trajectories side by side
+
+
+@dataclass(frozen=True)
+class System:
+    n_particles: int
+    gravity: float = 0.0  # along +z
+    magnetic: float = 0.0  # each component of B
+
+
+TASKS = {
+    "es5": System(5),
+    "es20": System(20),
+    "g_es20": System(20, gravity=0.098),
+    "l_es20": System(20, magnetic=0.5),
+}
+
+
+def system_of(task: str) -> System:
+    if task not in TASKS:
+        raise ValueError(f"task is {task!r}, expected one of {', '.join(TASKS)}")
+    return TASKS[task]
+
+
+def draw(task: str, n_samples: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Positions and velocities (n_samples, N, 3), and charges (n_samples, N), at step `START`."""
+    n = system_of(task).n_particles
+    normal = np.random.default_rng(seed).normal(size=(n_samples, n, 7))
+    x, v, charges = normal[..., :3] * (n / 5) ** (1 / 3), normal[..., 3:6], np.sign(normal[..., 6])
+    v = v * _SPEED / np.linalg.norm(v, axis=2, keepdims=True)
+    outside, side = np.abs(x) > _BOX, np.sign(x)  # reflected once; later there are no walls
+    x, v = np.where(outside, 2 * _BOX * side - x, x), np.where(outside, -side * np.abs(v), v)
+    return *simulate(task, x, v, charges, START), charges
+
+
+def simulate(
+    task: str, positions: np.ndarray, velocities: np.ndarray, charges: np.ndarray, n_steps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Positions and velocities after so many steps. Each step is a kick, and then a move."""
+    system, n_samples = system_of(task), len(charges)
+    x, v, q = map(_in_lanes, (positions, velocities, charges))
+    program, loop = _forces(system), cpu.over_atoms(len(x), _LANES)
+    for _ in range(n_steps):
+        [forces] = loop.run(program, [x.shape], [x, v, q])
+        v.add_(forces.clamp_(-_MAX_FORCE, _MAX_FORCE), alpha=STEP)
+        x.add_(v, alpha=STEP)
+    x, v = (each.mT.reshape(-1, system.n_particles, 3)[:n_samples] for each in (x, v))
+    return x.numpy(), v.numpy()
+
+
+def _in_lanes(array: np.ndarray) -> torch.Tensor:
+    """(n_samples, ...) -> (n_groups, n_values, _LANES)."""
+    rows = np.pad(array.reshape(len(array), -1), [(0, -len(array) % _LANES), (0, 0)])
+    return torch.tensor(rows, dtype=torch.float64).view(-1, _LANES, rows.shape[1]).mT.contiguous()
+
+
+@cache
+def _forces(system: System) -> Program:
+    """A kernel whose channels are trajectories. In NumPy a data set would take minutes."""
+    n = system.n_particles
+
+    def formula(x: list[Expr], v: list[Expr], q: list[Expr]) -> list[Output]:
+        at, forces = list(batched(x, 3)), []
+        for charge, (vx, vy, vz) in zip(q, batched(v, 3), strict=True):
+            lorentz = [
+                charge * (a - b) * system.magnetic for a, b in [(vy, vz), (vz, vx), (vx, vy)]
+            ]
+            forces.append([*lorentz[:2], lorentz[2] + system.gravity])
+        for i, j in combinations(range(n), 2):
+            apart = [a - b for a, b in zip(at[i], at[j], strict=True)]
+            inverse = (dot(apart, apart) + _SOFTENING).rsqrt()
+            strength = q[i] * q[j] * inverse * inverse * inverse
+            for axis, component in enumerate(apart):
+                forces[i][axis] += strength * component
+                forces[j][axis] -= strength * component
+        return [Output(vectors, tuple(each for force in forces for each in force))]
+
+    vectors = Operand(Place.ATOM, 3 * n)
+    return trace(formula, vectors, vectors, Operand(Place.ATOM, n))
