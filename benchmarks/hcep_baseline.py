@@ -21,8 +21,13 @@ parser.add_argument("run", type=Path)
 options = parser.parse_args()
 
 _, *rows = csv.reader(options.table.read_text().splitlines())
-molecules, labels = [Chem.MolFromSmiles(row[0]) for row in rows], np.array([r[1] for r in rows], float)
-train, val, test = (np.load(options.run / "split.npz")[f"{p}_idx"] for p in ("train", "val", "test"))
+molecules, labels = (
+    [Chem.MolFromSmiles(row[0]) for row in rows],
+    np.array([r[1] for r in rows], float),
+)
+train, val, test = (
+    np.load(options.run / "split.npz")[f"{p}_idx"] for p in ("train", "val", "test")
+)
 
 results = []
 for radius in (2, 3):

@@ -28,7 +28,14 @@ def generate(folder, n_molecules):
         records.append(Chem.MolToMolBlock(molecule) + "$$$$\n")
     with (folder / f"combined_mols_0_to_{n_molecules}.sdf").open("w") as file:
         file.writelines(records[n % len(records)] for n in range(n_molecules))
-    np.savetxt(folder / "properties.csv", rng.normal(size=(n_molecules, 8)), "%.4f", ",", header=NAMES, comments="")
+    np.savetxt(
+        folder / "properties.csv",
+        rng.normal(size=(n_molecules, 8)),
+        "%.4f",
+        ",",
+        header=NAMES,
+        comments="",
+    )
     parts = np.split(rng.permutation(n_molecules), [n_molecules * 6 // 10, n_molecules * 8 // 10])
     splits = dict(zip(("train", "valid", "test"), (part.tolist() for part in parts), strict=True))
     (folder / "random_split_inds.json").write_text(json.dumps(splits))

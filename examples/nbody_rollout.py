@@ -53,8 +53,13 @@ with writer.saving(figure, options.output, dpi=80):
                 trail = path[: step + 1, shown, particle, :2].T
                 scene.plot(*trail, color=color, ls=line, marker=marker, markevery=[-1], mfc="none")
         title = "the median system: simulator ○, model ✕"
-        scene.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel="x", ylabel="y", title=title)
+        scene.set(
+            xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel="x", ylabel="y", title=title
+        )
         now.set_xdata([time])
         writer.grab_frame()
 final = [error[-1].mean() for error in errors.values()]
-print(f"Wrote {options.output}. MSE at time {times[-1]:g}, model and free flight:", "{:.4f} and {:.4f}".format(*final))
+print(
+    f"Wrote {options.output}. MSE at time {times[-1]:g}, model and free flight:",
+    "{:.4f} and {:.4f}".format(*final),
+)

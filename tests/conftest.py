@@ -28,6 +28,7 @@ TINY = [
     "model.representation.n_interactions=2",
     "print_config=false",
     "++seed=0",
+    "task.plots=false",
     "+trainer.enable_progress_bar=false",
     "trainer.enable_model_summary=false",
     "trainer.accelerator=cpu",
@@ -102,15 +103,21 @@ def runs(workdir):
 def qm9_run(runs):
     """The main job, by the real executable."""
     overrides = ["experiment=qm9", "model/representation=savenet", "trainer.max_epochs=15"]
-    return runs.command("main", *overrides, *SMALL_QM9)
+    return runs.command("main", *overrides, "task.plots=true", *SMALL_QM9)
+
+
+def run_example(name, *arguments):
+    """Run a file of examples/ in this process, and return its variables."""
+    path = Path(__file__).parents[1] / "examples" / f"{name}.py"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [str(path), *map(str, arguments)])
+        return runpy.run_path(str(path))
 
 
 def example(name, *arguments):
-    """Run a file of examples/ in this process, and return what it prints."""
-    path = Path(__file__).parents[1] / "examples" / f"{name}.py"
-    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as output:
-        patch.setattr(sys, "argv", [str(path), *map(str, arguments)])
-        runpy.run_path(str(path))
+    """The same, and return what it prints."""
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        run_example(name, *arguments)
     return output.getvalue()
 
 

@@ -60,8 +60,9 @@ def random_model(description):
     return model
 
 
-def write_model(path, **representation):
+def write_model(path, elements=None, **representation):
     description = describe(**representation)
+    description.elements[:] = elements or description.elements
     ModelFile.of(description, random_model(description)).write(path)
     return path
 

@@ -50,7 +50,11 @@ def test_labels_join_their_molecules_by_position(raw, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "split", "unit"),
-    [("gap", "random", "eV"), ("dipole_moment", "scaffold", "Debye"), ("dipole_magnitude", "random", "Debye")],
+    [
+        ("gap", "random", "eV"),
+        ("dipole_moment", "scaffold", "Debye"),
+        ("dipole_magnitude", "random", "Debye"),
+    ],
 )
 def test_runs_use_the_published_splits(runs, raw, name, split, unit):
     job = "experiment=molecule3d", f"globals.property={name}", f"data.split={split}"

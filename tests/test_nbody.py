@@ -22,7 +22,8 @@ SIZES = ["data.num_train=400", "data.num_val=100", "data.num_test=100"]
 @pytest.mark.parametrize("task", TASKS)
 def test_the_simulator_reproduces_the_original(shared, task):
     x, v, q, target = (
-        np.load(shared / "nbody/reference.npz")[f"{task}_{name}"] for name in ("x", "v", "q", "target")
+        np.load(shared / "nbody/reference.npz")[f"{task}_{name}"]
+        for name in ("x", "v", "q", "target")
     )
     assert_allclose(simulate(task, x, v, q, 1000)[0], target, rtol=0, atol=1e-8)
 
@@ -48,7 +49,9 @@ def test_samples_are_seeded_and_as_hard_as_the_published_ones():
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     config = configure("experiment=nbody_rollout", "model.representation.n_atom_basis=8").model
-    description = Description(OmegaConf.to_container(config, resolve=True), 100, "Ang", {}, [1], {}, False)
+    description = Description(
+        OmegaConf.to_container(config, resolve=True), 100, "Ang", {}, [1], {}, False
+    )
     path = tmp_path_factory.mktemp("nbody") / "model.safetensors"
     ModelFile.of(description, randomize(instantiate(config)).double()).write(path)
     with pytest.raises(ValueError, match="ParticleModel"):
@@ -59,9 +62,14 @@ def model(tmp_path_factory):
 def test_predictions_turn_move_and_permute_and_see_only_products_of_charges(model):
     x, v, q = draw("es5", 3, seed=2)
     turn, order = Rotation.random(rng=0).as_matrix(), [3, 0, 4, 1, 2]
-    before, after = model(x, v, q), model((x @ turn + 7)[:, order], (v @ turn)[:, order], -q[:, order])
+    before, after = (
+        model(x, v, q),
+        model((x @ turn + 7)[:, order], (v @ turn)[:, order], -q[:, order]),
+    )
     assert_allclose((before["positions"] @ turn + 7)[:, order], after["positions"], atol=1e-9)
-    assert_allclose((before["final_velocities"] @ turn)[:, order], after["final_velocities"], atol=1e-9)
+    assert_allclose(
+        (before["final_velocities"] @ turn)[:, order], after["final_velocities"], atol=1e-9
+    )
     q[:, 0] *= -1
     assert not np.allclose(model(x, v, q)["positions"], before["positions"])
 

@@ -34,7 +34,7 @@ def log_p(smiles):
 
 def read(path):
     table = Table(path)
-    return [atoms.info["smiles"] for _, atoms, _ in table.molecules()], table.numbers(1)
+    return [atoms.info["smiles"] for atoms in table.molecules()], table.numbers(1)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,9 @@ def test_a_table_trains_a_model_that_reads_smiles(table_run):
     assert [len(split[f"{part}_idx"]) for part in ("train", "val", "test")] == [120, 15, 15]
     held_out = [SMILES[index] for index in split["test_idx"]]
     results = load_model(table_run).predict(map(from_smiles, held_out))
-    errors = [result["target"] - log_p(each) for result, each in zip(results, held_out, strict=True)]
+    errors = [
+        result["target"] - log_p(each) for result, each in zip(results, held_out, strict=True)
+    ]
     reported = json.loads((table_run / "metrics.json").read_text())["target"]["mae"]
     assert reported == pytest.approx(np.abs(errors).mean(), abs=1e-4)
     assert reported < np.std([log_p(each) for each in SMILES]) / 4
@@ -152,7 +154,9 @@ def test_bonds_of_an_sdf_file_are_used_and_then_required(runs):
             AllChem.EmbedMolecule(record, randomSeed=0)
             record.SetProp("energy", str(log_p(smiles)))
             writer.write(record)
-    run = runs.here("ccn_sdf", *FORCEFIELD, "data.datapath=set.sdf", "trainer.max_epochs=1", *small())
+    run = runs.here(
+        "ccn_sdf", *FORCEFIELD, "data.datapath=set.sdf", "trainer.max_epochs=1", *small()
+    )
     predictor, atoms = load_model(run), next(frames(runs.folder / "set.sdf")).atoms
     assert len(atoms.info["bonds"]) == len(atoms) - 1
     assert np.isfinite(predictor.predict([atoms])[0]["energy"])

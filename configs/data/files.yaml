@@ -13,6 +13,7 @@ forces_key: null
 stress_key: null
 dipole_key: null
 charge_key: null
+spin_key: null
 energy_unit: null
 length_unit: null
 forces_unit: null

@@ -9,6 +9,10 @@ defaults:
 run:
   experiment: qm9_all
 
+trainer:
+  default_length:
+    max_epochs: 12
+
 head: &head
   n_in: ${model.representation.n_atom_basis}
   n_hidden: 64

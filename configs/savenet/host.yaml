@@ -21,6 +21,8 @@ task:
   _convert_: all
   architecture: ${model}
   pretrained: null  # a model to start from
+  electronic_inputs: true  # a total charge or spin that varies in the data becomes an input
+  plots: true
 
 callbacks:
   model_checkpoint:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .data.bonds import from_smiles as from_smiles
     from .data.file_data import FileData as FileData
+    from .data.importing.samples import read_structures as read_structures
     from .data.module import CachedDataModule as CachedDataModule
     from .data.molecule3d import Molecule3D as Molecule3D
     from .data.neighbors import FullGraph as FullGraph
@@ -21,10 +22,13 @@ if TYPE_CHECKING:
     from .heads.pooled import PooledHead as PooledHead
     from .heads.scalar import ScalarHead as ScalarHead
     from .heads.scalar import SpatialExtentHead as SpatialExtentHead
+    from .inference.loading import load_model as load_model
     from .inference.model_file import ModelFileError as ModelFileError
-    from .inference.predictor import load_model as load_model
     from .interfaces.calculator import SaVeNetCalculator as SaVeNetCalculator
     from .interfaces.spkmd import SaVeNetMDCalculator as SaVeNetMDCalculator
+    from .interfaces.spkpredict import PredictionInput as PredictionInput
+    from .interfaces.spkpredict import PredictionRunner as PredictionRunner
+    from .interfaces.torchsim import SaVeNetTorchSim as SaVeNetTorchSim
     from .nbody.data import NBodyData as NBodyData
     from .nbody.head import MotionHead as MotionHead
     from .nbody.inputs import ParticleInputs as ParticleInputs
@@ -59,9 +63,12 @@ _HOMES = {
     "ParticleInputs": "nbody.inputs",
     "ParticleModel": "nbody.model",
     "PooledHead": "heads.pooled",
+    "PredictionInput": "interfaces.spkpredict",
+    "PredictionRunner": "interfaces.spkpredict",
     "SaVeNet": "representation.savenet",
     "SaVeNetCalculator": "interfaces.calculator",
     "SaVeNetMDCalculator": "interfaces.spkmd",
+    "SaVeNetTorchSim": "interfaces.torchsim",
     "ScalarHead": "heads.scalar",
     "SmilesData": "data.smiles_data",
     "SpatialExtentHead": "heads.scalar",
@@ -71,10 +78,11 @@ _HOMES = {
     "WarmupDecay": "training.schedule",
     "WeightAverage": "training.callbacks",
     "from_smiles": "data.bonds",
-    "load_model": "inference.predictor",
+    "load_model": "inference.loading",
+    "read_structures": "data.importing.samples",
     "rebuild_model": "inference.model_file",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name in _HOMES if name != "SaVeNetTorchSim"]  # which needs an extra
 
 
 def __getattr__(name: str) -> Any:
@@ -84,4 +92,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)

@@ -38,6 +38,10 @@ _NAMES = {
     for name in names.lower().split()
 }
 _FACTOR = re.compile(r"[\s*]*(/?)\s*([^\W\d]\w*)(?:(?:\^|\*\*)(-?\d))?\s*")
+_SPELLINGS = {
+    **{"Angstrom": "Å", "Ang/Ang/Ang": "Å³", "Ang": "Å", "a0 a0 a0": "a₀³", "a0 a0": "a₀²"},
+    **{"^2": "²", "^3": "³", "invcm": "cm⁻¹"},
+}
 
 
 class UnitError(ValueError):
@@ -76,3 +80,32 @@ def to_ase(unit: str | float | None) -> float:
         return _parse(unit)[0]
     except UnitError:
         return 1.0
+
+
+def ase_unit(unit: str | float | None) -> str:
+    """What `to_ase` converts `unit` to."""
+    try:
+        powers = _parse(unit)[1]
+    except UnitError:
+        return unit if isinstance(unit, str) else ""
+    names = dict(zip(("eV", "Ang", "e", "K", "ASE_time"), powers, strict=True))
+    order = sorted(names, key=lambda name: (name != "e", name != "eV"))
+    above = [
+        name if names[name] == 1 else f"{name}^{names[name]}" for name in order if names[name] > 0
+    ]
+    below = [
+        name if names[name] == -1 else f"{name}^{-names[name]}" for name in order if names[name] < 0
+    ]
+    return "/".join([" ".join(above) or ("1" if below else ""), *below])
+
+
+def is_energy(unit: str | float | None) -> bool:
+    return ase_unit(unit) == "eV"
+
+
+def pretty(unit: str | float | None) -> str:
+    """For people to read."""
+    text = str(unit or "")
+    for plain, better in _SPELLINGS.items():
+        text = text.replace(plain, better)
+    return text

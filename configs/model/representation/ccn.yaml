@@ -5,8 +5,8 @@ defaults:
 
 _target_: schnetpack_savenet.CCN
 order: 1
-n_channels: 64
-n_interactions: 4
+n_channels: 48
+n_interactions: 3
 n_atom_basis: 128
 geometry: ${oc.select:globals.geometry,true}
 n_shells: ${oc.select:globals.n_shells,0}

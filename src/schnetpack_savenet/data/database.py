@@ -18,13 +18,16 @@ from ..units import conversion
 from .bonds import BONDS, HAS_BONDS, HYDROGENS, N_BONDS
 
 
-def _missing(name: str, n_atoms: int) -> np.ndarray | None:
+def _missing(name: str, row: Any) -> np.ndarray | None:
     """What stands for a label that a row lacks: NaN, which the loss and the metrics pass over."""
     if name == properties.total_charge:
         return np.zeros(1)
+    if name == properties.spin_multiplicity:  # the lowest that its electrons allow
+        charge = np.round(row.data.get(properties.total_charge, 0.0))
+        return np.array(1.0 + (row.numbers.sum() - charge) % 2, ndmin=1)
     shape = {
         properties.energy: (1,),
-        properties.forces: (n_atoms, 3),
+        properties.forces: (len(row.numbers), 3),
         properties.stress: (1, 3, 3),
         properties.dipole_moment: (1, 3),
     }.get(name)
@@ -114,7 +117,7 @@ class Database(ASEAtomsData):
                 arrays[name] = np.array(data[name], np.float64, ndmin=1) * self.conversions[name]
                 if not np.isfinite(arrays[name]).all():
                     raise ValueError(f"{name!r} is not finite in row {row.id} of {self.datapath}")
-            elif (missing := _missing(name, len(row.numbers))) is not None:
+            elif (missing := _missing(name, row)) is not None:
                 arrays[name] = missing
             else:
                 raise ValueError(f"row {row.id} of {self.datapath} lacks the property {name!r}")

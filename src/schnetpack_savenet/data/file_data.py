@@ -13,7 +13,8 @@ from ..files import digest
 from .database import Database
 from .generated import GeneratedData
 from .importing.options import Options
-from .importing.writer import N_TEST, DataError, Import
+from .importing.readers import DataError
+from .importing.writer import N_TEST, Import
 from .splits import Size, count_of
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class ImportedData(GeneratedData):
         self.files, self.test_files = (_paths(launch_dir, p) for p in (datapath, test_datapath))
         if not self.files:
             raise ValueError("data.datapath names no file")
+        self.name = ", ".join(path.name for path in self.files)
         contents = [[digest(path) for path in files] for files in (self.files, self.test_files)]
         if set(contents[0]) & set(contents[1]):
             raise ValueError("data.test_datapath holds a file that data.datapath holds too")
@@ -89,14 +91,15 @@ class FileData(ImportedData):
     def __init__(self, datapath: Paths, import_dir: str, **options: Any) -> None:
         names = [field.name for field in dataclasses.fields(Options)]
         self.options = Options(**{name: options.pop(name, None) for name in names})
-        super().__init__(
-            dataclasses.asdict(self.options), datapath, import_dir=import_dir, **options
-        )
+        settings = dataclasses.asdict(self.options)
+        if settings["spin_key"] is None:  # a run resumes only on the database that it began on
+            del settings["spin_key"]
+        super().__init__(settings, datapath, import_dir=import_dir, **options)
 
     def write(self, path: Path) -> None:
         job = Import(self.options)
         job.write(path, self.files, self.test_files)
-        if not job.labels - {"total_charge"}:
+        if not job.labels - {"total_charge", "spin_multiplicity"}:
             path.unlink()
             raise DataError(f"there is no energy, force, stress or dipole to train on:\n{job}")
         log.info("Imported\n%s", job)

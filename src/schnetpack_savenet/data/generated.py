@@ -32,6 +32,7 @@ def database_writer(path: Path, units: Mapping[str, str]) -> Iterator[tuple[Any,
 
 
 class GeneratedData(AtomsDataModule, ABC):
+    name: str  # of the data
     batch_size: int
     val_batch_size: int
     test_batch_size: int

@@ -79,6 +79,11 @@ class CachedDataModule(LightningDataModule):
         return isinstance(self.source, QM9)
 
     @property
+    def name(self) -> str:
+        """For people to recognise the data by. It has no folders, which may be private."""
+        return self.source.name if isinstance(self.source, GeneratedData) else self.datapath.name
+
+    @property
     def cutoffs(self) -> list[float]:
         """Those of the neighbour lists."""
         return [each._cutoff for each in self.source.train_transforms if hasattr(each, "_cutoff")]

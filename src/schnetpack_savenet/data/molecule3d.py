@@ -17,7 +17,7 @@ from ..files import digest
 from .bonds import HAS_BONDS, stated_bonds
 from .database import Database
 from .generated import GeneratedData, database_writer
-from .importing.readers import frames
+from .importing.readers import frames, naming_frame
 from .splits import Size, count_of
 
 _SOURCE = (
@@ -67,6 +67,7 @@ class Molecule3D(GeneratedData):
         missing = [path.name for path in (self.table, splits) if not path.is_file()]
         if missing := missing + ["combined_mols_*.sdf"] * (not self.records):
             raise FileNotFoundError(f"{folders[0]} lacks {', '.join(missing)}. {_SOURCE}")
+        self.name = f"Molecule3D, {split} split"
         identity = ["molecule3d", *map(digest, (self.table, *self.records))]
         super().__init__(identity, launch_dir=launch_dir, splitting=_Published(splits), **options)
 
@@ -90,12 +91,10 @@ class Molecule3D(GeneratedData):
     def _molecules(self) -> Iterator[Atoms]:
         for path in self.records:
             count = 0
-            try:
+            with naming_frame(path, lambda: count):  # noqa: B023
                 for frame in frames(path):
                     yield frame.atoms
                     count += 1
-            except ValueError as error:
-                raise ValueError(f"{path}, record {count + 1}: {error}") from None
 
     def _labels(self) -> Iterator[dict[str, np.ndarray]]:
         columns = *_LEVELS.values(), *_DIPOLE

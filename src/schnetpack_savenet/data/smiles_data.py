@@ -44,13 +44,9 @@ class SmilesData(ImportedData):
 
     def _add(self, database: Any, file: Path, units: dict[str, str]) -> int:
         table = Table(file, self.smiles_column)
-        others = [name for n, name in enumerate(table.columns) if name and n != table.smiles]
-        named = [name for name in others if name.lower() == self.property_name.lower()]
-        labels = table.numbers(
-            table.column(self.target_column, named or others, "targets", "target")
-        )
+        labels = table.numbers(table.target_column(self.property_name, self.target_column))
         molecules = tqdm(table.molecules(), file.name, len(labels), leave=False, delay=2)
-        for (_, atoms, _), label in zip(molecules, labels, strict=True):
+        for atoms, label in zip(molecules, labels, strict=True):
             data = {self.property_name: np.array([label]), **stated_bonds(atoms)}
             if charge := atoms.info["total_charge"]:
                 data["total_charge"], units["total_charge"] = np.array([float(charge)]), "e"

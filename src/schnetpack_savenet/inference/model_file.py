@@ -8,7 +8,7 @@ import json
 import os
 import zipfile
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,9 @@ from torch import Tensor, nn
 from ..files import by_rename
 from . import architecture
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "model.safetensors"
+READY = Path(__file__).parents[1] / "models"
 KEY = "schnetpack_savenet"  # of the description in safetensors, and of the pair in a checkpoint
 
 type Weights = dict[str, Tensor]
@@ -41,6 +42,7 @@ class Description:
     elements: list[int]  # atomic numbers in the training set
     conditions: dict[str, list[float]]  # its total charges and spin multiplicities
     equilibrium_only: bool
+    record: dict[str, Any] = field(default_factory=dict)  # its data and test errors; from version 2
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class ModelFile:
     def decode(cls, text: str, weights: Weights) -> "ModelFile":
         fields = json.loads(text)
         version = fields.pop("format_version")
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
                 f"it has format version {version!r}, and this schnetpack-savenet reads up to "
                 f"{FORMAT_VERSION}; upgrade the package to open newer files"
@@ -131,11 +133,21 @@ def _as_checkpoint(text: str, weights: Weights) -> dict[str, Any]:
     return {KEY: (text, weights)}
 
 
+def _is_ready(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` is the name of a ready model. A model of the user's by that name comes first."""
+    names = {each.stem for each in READY.glob("*.safetensors")}
+    return path in names and not (Path(path).is_file() or Path(path, FILE_NAME).exists())
+
+
+def card_of(path: str | os.PathLike[str]) -> str | None:
+    return (READY / f"{path}.md").read_text("utf-8") if _is_ready(path) else None
+
+
 def load(
     path: str | os.PathLike[str], trusted: Collection[type] = ()
 ) -> tuple[Description, nn.Module]:
-    """Open a run folder, a model file, a checkpoint or `best_model`."""
-    path = Path(path).expanduser()
+    """Open a run folder, a model file, a checkpoint, `best_model` or a ready model."""
+    path = READY / f"{path}.safetensors" if _is_ready(path) else Path(path).expanduser()
     if path.is_dir():
         if not (path / FILE_NAME).exists():
             raise FileNotFoundError(

@@ -1,7 +1,6 @@
 """Structures in, arrays in ASE's units out. Every interface goes through here."""
 
 import logging
-import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -23,8 +22,7 @@ from ..heads.scalar import SpatialExtentHead, per_atom_key
 from ..replay import graph
 from ..replay.padding import replayable
 from ..representation.ccn.network import CCN, NO_FORCES
-from ..units import conversion, to_ase
-from . import model_file
+from ..units import ase_unit, conversion, to_ase
 from .context import prediction_context
 from .model_file import Description
 from .resident import Arrays, Resident
@@ -37,35 +35,22 @@ type Result = dict[str, Any]
 type Tensors = dict[str, Tensor]
 
 TOTAL_ENERGIES = (keys.energy, QM9.U0, QM9.U, QM9.H, QM9.G)
-PER_ATOM = ("forces", "energies", "charges")
+PER_ATOM = ("forces", "energies", "charges", "forces_std")
 DERIVATIVES = frozenset({"forces", "stress", "hessian"})
 _PAIRS_PER_BATCH = {"cpu": 20_000, "cuda": 500_000}
 _MAX_RESIDENT_ATOMS = 20_000  # of several structures; more go batch by batch
 _MAX_HESSIAN_ATOMS = 5000  # 1.8 GB
+_UNITS = {
+    **dict.fromkeys(["energy", "free_energy", "energies"], "eV"),
+    **{"forces": "eV/Ang", "stress": "eV/Ang^3", "hessian": "eV/Ang^2"},
+    **{"dipole": "e Ang", "charges": "e"},
+}
 _SKIN = 0.5  # Å
 
 
 def why_missing(name: str) -> str:
     """Why `Predictor.predict` leaves `name` out for some structures."""
     return f"{name} needs " + ("a cell with a volume" if name == "stress" else "pbc=False")
-
-
-def load_model(
-    path: str | os.PathLike[str],
-    device: str | torch.device | None = None,
-    dtype: str | torch.dtype | None = None,
-    trusted: Collection[type] = (),
-) -> "Predictor":
-    """Open a trained model. No code in the file is run.
-
-    Args:
-        path: a run folder, its `model.safetensors`, a `.ckpt` file or `best_model`.
-        device: by default a CUDA GPU if there is one, else the CPU.
-        dtype: "float32" or "float64"; by default the precision of training.
-        trusted: classes of your own that the model is built from.
-    """
-    with prediction_context():
-        return Predictor(*model_file.load(path, trusted), device, dtype)
 
 
 class Predictor:
@@ -108,6 +93,10 @@ class Predictor:
         smooth = self._energy is not None and self._fields is None
         self.properties = [*self._outputs, *(sorted(DERIVATIVES) if smooth else ())]
 
+        trained = {name: ase_unit(unit) for name, unit in description.units.items()}
+        self.units = {name: _UNITS.get(name) or trained[name] for name in self.properties}
+        self.conditions = set(description.conditions)
+
         # Derivatives are taken only on demand, and in the same way for every model.
         model.input_modules = _without(model.input_modules, atomistic.Strain)
         model.output_modules = _without(model.output_modules, atomistic.Forces, ForceHead)
@@ -130,6 +119,8 @@ class Predictor:
                 self._outputs.pop(name, None)
         elif isinstance(module, SpatialExtentHead):
             self._needs_origin.add(module.output_key)
+        elif isinstance(module, atomistic.Polarizability):
+            self._needs_origin.add(module.polarizability_key)
         elif isinstance(module, DipoleHead):
             self._register_dipole(module.output_key, module.magnitude)
             if "dipole" in self._outputs:
@@ -142,6 +133,22 @@ class Predictor:
         # Trained on lengths alone, the vector and the charges could have either sign.
         if not magnitude and name in self._outputs:
             self._outputs["dipole"] = self._outputs[name]
+
+    @property
+    def targets(self) -> dict[str, str | None]:
+        """The properties that labels can be compared with, and the units that training had."""
+        targets = dict(self.description.units)
+        if "dipole" in self._outputs:
+            targets["dipole"] = targets.pop(self._outputs["dipole"][0])
+        if self._energy is not None:
+            targets["energy"] = targets[self._energy]
+        return {name: unit for name, unit in targets.items() if name in self.properties}
+
+    @property
+    def usual_properties(self) -> list[str]:
+        """The targets, and the derivatives unless training had only equilibrium structures."""
+        more = ["charges"] + ["forces", "stress"] * (not self.description.equilibrium_only)
+        return [name for name in self.properties if name in self.targets or name in more]
 
     def refusal(self, names: Collection[str]) -> str | None:
         """Why the model cannot give all of `names`, if it cannot."""

@@ -19,7 +19,7 @@ from .model_file import Description
 # The keys of `atoms.info` that state each condition.
 _INFO_KEYS = {
     properties.total_charge: ("total_charge", "charge"),
-    properties.spin_multiplicity: ("spin_multiplicity", "spin"),
+    properties.spin_multiplicity: ("spin_multiplicity", "multiplicity", "spin"),
 }
 
 

@@ -1,7 +1,6 @@
 """Trained models as ASE calculators."""
 
 import copy
-import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,7 +10,8 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
 from ..data.bonds import graph_of
-from ..inference.predictor import DERIVATIVES, load_model, why_missing
+from ..inference.loading import Source, load_model
+from ..inference.predictor import DERIVATIVES, why_missing
 from ..inference.structures import conditions_of
 
 
@@ -20,11 +20,12 @@ class SaVeNetCalculator(Calculator):
 
     Results are in ASE's units. `implemented_properties` lists what the model provides; those
     without a method on `Atoms` are read by name: `calc.get_property("homo", atoms)`.
+    A list of models gives their mean, and their spread as `energy_std` and `forces_std`.
     """
 
     def __init__(
         self,
-        ckpt: str | os.PathLike[str],
+        ckpt: Source | Sequence[Source],
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         trusted: Collection[type] = (),
@@ -33,7 +34,7 @@ class SaVeNetCalculator(Calculator):
         super().__init__()
         self.predictor = load_model(ckpt, device, dtype, trusted)
         self.implemented_properties = list(self.predictor.properties)
-        self._wanted = set(self.implemented_properties) - DERIVATIVES
+        self._wanted = set(self.implemented_properties) - DERIVATIVES - {"forces_std"}
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         """What has changed since the last result, by exact comparison.
@@ -47,7 +48,7 @@ class SaVeNetCalculator(Calculator):
             for name in ("positions", "numbers", "cell", "pbc")
             if not np.array_equal(getattr(atoms, name), getattr(last, name))
         ]
-        names = self.predictor.description.conditions
+        names = self.predictor.conditions
         if conditions_of(atoms, names) != conditions_of(last, names):
             changes.append("initial_charges")
         if not all(map(np.array_equal, graph_of(atoms), graph_of(last))):
@@ -81,6 +82,8 @@ class SaVeNetCalculator(Calculator):
         if self.atoms is None:
             raise ValueError("there are no atoms to calculate")
         self.results = {}
+        if "forces_std" in properties:
+            properties = [*properties, "forces"]
         # What was asked for once will be again, and one pass then gives everything.
         if "stress" in properties or ("forces" in properties and self.atoms.pbc.any()):
             self._wanted |= {"forces", "stress"}

@@ -9,7 +9,21 @@ from ase.stress import voigt_6_to_full_3x3_stress
 from schnetpack import properties
 from schnetpack.md.calculators import MDCalculator
 
-from ..inference.predictor import PER_ATOM, load_model, why_missing
+from ..inference.loading import load_model
+from ..inference.predictor import PER_ATOM, Result, why_missing
+
+
+def as_tensors(results: Sequence[Result], names: Sequence[str]) -> dict[str, torch.Tensor]:
+    """Joined over the structures, in SchNetPack's shapes."""
+    arrays = {}
+    for name in names:
+        if any(name not in result for result in results):
+            raise ValueError(why_missing(name))
+        values = [np.atleast_1d(result[name]) for result in results]
+        arrays[name] = np.concatenate(values) if name in PER_ATOM else np.stack(values)
+        if name == properties.stress:
+            arrays[name] = voigt_6_to_full_3x3_stress(arrays[name])
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 class SaVeNetMDCalculator(MDCalculator):
@@ -38,13 +52,6 @@ class SaVeNetMDCalculator(MDCalculator):
         for atoms in frames:
             atoms.info[properties.total_charge] = self.total_charge
         results = self.predictor.predict(frames, self.required_properties)
-        for name in self.required_properties:
-            if any(name not in result for result in results):
-                raise ValueError(why_missing(name))
-            values = [result[name] for result in results]
-            if name == properties.stress:
-                array = voigt_6_to_full_3x3_stress(np.array(values))
-            else:
-                array = np.concatenate(values) if name in PER_ATOM else np.vstack(values)
-            self.results[name] = torch.from_numpy(array).to(system.positions).contiguous()
+        for name, tensor in as_tensors(results, self.required_properties).items():
+            self.results[name] = tensor.to(system.positions).contiguous()
         self._update_system(system)

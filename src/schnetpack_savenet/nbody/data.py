@@ -31,7 +31,7 @@ class NBodyData(GeneratedData):
             horizon: the simulator's steps from a sample's input to its labels.
             options: the arguments of `GeneratedData`.
         """
-        system_of(task)
+        self.name = f"the N-body task {task}, of {system_of(task).n_particles} particles"
         sizes = [options.get(f"num_{part}") for part in ("train", "val", "test")]
         if not all(isinstance(size, int) and size > 0 for size in [*sizes, horizon]):
             raise ValueError(f"the sizes {sizes} and the horizon {horizon} must be counts above 0")

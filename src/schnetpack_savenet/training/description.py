@@ -39,10 +39,7 @@ def describe(
             ", ".join(chemical_symbols[number] for number in unseen),
         )
 
-    conditions = {properties.total_charge: [0.0]}
-    for name in (properties.total_charge, properties.spin_multiplicity):
-        if name in database.load_properties:
-            conditions[name] = _values(data.train_dataset, name)
+    conditions = conditions_in(data)
     varied = [name for name, values in conditions.items() if len(values) > 1]
     if varied and not getattr(model.representation, "electronic_embeddings", None):
         log.warning(
@@ -66,7 +63,17 @@ def describe(
         elements=elements,
         conditions=conditions,
         equilibrium_only=data.equilibrium_only,
+        record={"data": data.name, "n_train": len(data.train_dataset)},
     )
+
+
+def conditions_in(data: CachedDataModule) -> dict[str, list[float]]:
+    """The total charges of the training set, and its spin multiplicities if it states any."""
+    conditions = {properties.total_charge: [0.0]}
+    for name in (properties.total_charge, properties.spin_multiplicity):
+        if name in data.database.load_properties:
+            conditions[name] = _values(data.train_dataset, name)
+    return conditions
 
 
 def settle_graph(model: Any, architecture: dict[str, Any], data: CachedDataModule) -> None:

@@ -27,14 +27,15 @@ log = logging.getLogger(__name__)
 class Pretrained:
     """A model whose representation, and whose heads for the same properties, a new run inherits."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, name: str, launch_dir: Path) -> None:
+        path = launch_dir / Path(name).expanduser()
+        self.path = path = path if path.exists() or not model_file.card_of(name) else name  # type: ignore[assignment]
         self.description, self.model = model_file.load(path)
 
     def adopt(self, architecture: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """A model with this representation and the heads of `architecture`, and its config."""
         architecture = copy.deepcopy(architecture)
-        own = architecture["representation"] = self.description.architecture["representation"]
+        architecture["representation"] = self.description.architecture["representation"]
         for head in architecture["output_modules"]:
             if "n_in" in head:
                 head["n_in"] = self.model.representation.n_atom_basis  # type: ignore[union-attr]

@@ -26,11 +26,12 @@ from ..representation.ccn.network import CCN
 from ..representation.savenet import NOISE_LEFT, noise_left
 from .comparison import Comparison
 from .description import describe, settle_graph
+from .electronic import add_embeddings
 from .fine_tuning import Pretrained
 from .losses import Losses, touching
-from .metrics import Errors
 from .muon import Muon
 from .replay import ReplayedModel
+from .reports import LearningCurve, TestErrors
 from .schedule import WarmupDecay, progress
 from .targets import Target, drop_idle_heads, trainable
 
@@ -39,7 +40,8 @@ class Task(AtomisticTask):
     """Trains `model`, and validates, tests and saves `averaged`, a running average of it.
 
     It takes the arguments of `schnetpack.AtomisticTask`; `architecture`, the config that `model`
-    was built from, which goes into the model file; and `pretrained`, a model to start from.
+    was built from, which goes into the model file; `pretrained`, a model to start from;
+    `electronic_inputs`, whether a charge or spin that varies becomes an input; and `plots`.
     """
 
     description: Description
@@ -47,6 +49,8 @@ class Task(AtomisticTask):
     _targets: dict[str, str]  # the label that each output is trained on
     # The classes of models that this process has built are safe for it to build again.
     _classes_in_use: ClassVar[set[type]] = set()
+    # By checkpoint: `spktrain` tests with one task, and saves the model with another.
+    _test_records: ClassVar[dict[Path, dict[str, Any]]] = {}
 
     def __init__(
         self,
@@ -54,12 +58,15 @@ class Task(AtomisticTask):
         outputs: Sequence[Any],
         architecture: dict[str, Any],
         pretrained: str | None = None,
+        electronic_inputs: bool = True,
+        plots: bool = True,
         **options: Any,
     ) -> None:
         # Hydra must not instantiate `architecture`, so it leaves `outputs` to us as well.
         outputs = [hydra.utils.instantiate(o) if isinstance(o, dict) else o for o in outputs]
         super().__init__(model, outputs, **options)
         self.architecture, self.pretrained = portable(architecture), pretrained
+        self.electronic_inputs, self.plots, self._curve = electronic_inputs, plots, LearningCurve()
         self.average_decay = 0.0  # set by the WeightAverage callback
         self.schedule: Any = None
         self._replayed: ReplayedModel | None = None
@@ -86,11 +93,13 @@ class Task(AtomisticTask):
         self._data.finish_batch = self._comparison.select
 
     def _prepare(self, data: Any) -> None:
-        start = self.pretrained and Pretrained(data.launch_dir / Path(self.pretrained).expanduser())
+        start = self.pretrained and Pretrained(self.pretrained, data.launch_dir)
         if start:
             start.check(data)
             self.model, self.architecture = start.adopt(self.architecture)
         self._choose_targets(data)
+        if self.electronic_inputs:
+            add_embeddings(self.model, self.architecture, data)
         settle_graph(self.model, self.architecture, data)
         self.description = describe(self.model, self.architecture, self._targets, data)
         self.model.initialize_transforms(data)
@@ -135,6 +144,7 @@ class Task(AtomisticTask):
 
         predicted, labels = self._compare(self.model, batch, "train")
         loss = Losses.of(self.outputs, predicted, labels).share(self.trainer.strategy)
+        self._curve.add_training(loss)
         if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
             mean = self.trainer.strategy.reduce(loss.detach().clone())
             self._require_finite(mean, "the training loss")
@@ -174,6 +184,8 @@ class Task(AtomisticTask):
 
     def on_train_end(self) -> None:
         self._replayed = None
+        if self.plots and self.trainer.is_global_zero:
+            self._curve.plot()
 
     def on_train_epoch_start(self) -> None:
         # Then dropout and random transforms do not depend on where the run was resumed.
@@ -192,6 +204,7 @@ class Task(AtomisticTask):
             sums, self._validation = torch.stack(self._validation).sum(dim=0), []
             loss = Losses.mean(self.trainer.strategy.reduce(sums, reduce_op="sum"))
             self.log("val_loss", loss, prog_bar=True, sync_dist=True)
+            self._curve.add_validation(self.global_step, loss)
 
     def on_train_epoch_end(self) -> None:
         # Stepped here, because Lightning would do it only after the checkpoint is written.
@@ -202,14 +215,16 @@ class Task(AtomisticTask):
             self.schedule.step()
 
     def on_test_start(self) -> None:
-        self._errors = Errors()
+        self._errors = TestErrors()
 
     def on_test_epoch_end(self) -> None:
         for name, errors in self._errors.summary().items():
             for kind in ("mae", "rmse"):
                 self.log(f"test_{name}_{kind}", errors[kind], sync_dist=True)
         if self.trainer.is_global_zero:
-            self._errors.write(Path("metrics.json"), self.description.units)
+            self._errors.write(self.description.units, self.plots)
+        tested = {"n_test": len(self._data.test_dataset), "test_errors": self._errors.summary()}
+        self._test_records[Path(self.trainer.ckpt_path or "").resolve()] = tested
 
     def _require_finite(self, value: Tensor, what: str) -> None:
         if not value.isfinite().all():
@@ -234,6 +249,7 @@ class Task(AtomisticTask):
         norms = [parameter.detach().norm() for parameter in self.model.parameters()]
         self._require_finite(torch.stack(norms), "the weights")
         checkpoint[model_file.KEY] = ModelFile.of(self.description, self.averaged).encode()
+        checkpoint["learning_curve"] = self._curve.history
         if hasattr(self.schedule, "state_dict"):
             checkpoint["schedule"] = self.schedule.state_dict()
 
@@ -247,6 +263,7 @@ class Task(AtomisticTask):
                     "Repeat the overrides of the first run, or start anew under another run.id"
                 )
         self._schedule_state = checkpoint.get("schedule")
+        self._curve.history = checkpoint.get("learning_curve", [])
 
     def save_model(self, path: str, do_postprocessing: bool | None = None) -> None:
         """Write `best_model` at `path`, and `model.safetensors` beside it."""
@@ -259,6 +276,7 @@ class Task(AtomisticTask):
     def load_from_checkpoint(cls, checkpoint_path: str | os.PathLike[str]) -> Self:
         """A task that holds the checkpoint's averaged model, for `spktrain` to save."""
         description, model = model_file.load(checkpoint_path, cls._classes_in_use)
+        description.record.update(cls._test_records.pop(Path(checkpoint_path).resolve(), {}))
         task = cls(model, [], description.architecture, optimizer_args={"lr": 0.0})
         task.description, task.averaged = description, model
         return task

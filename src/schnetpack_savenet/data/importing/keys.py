@@ -15,7 +15,9 @@ _WORDS = {
     "stress": {"stress", "virial", "stresses", "virials"},
     "dipole": {"dipole", "dipoles"},
     "charge": {"charge"},
+    "spin": {"spin", "multiplicity"},
 }
+_CONDITIONS = ("charge", "spin")  # many other fields have these words in their names
 # Beside such a word, these say that the field is the reference label...
 _REFERENCE = {
     *("ref", "reference", "true", "target", "total", "potential", "moment", "vector", "tensor"),
@@ -93,10 +95,12 @@ def _candidates(quantity: str, fields: dict[str, Any]) -> dict[str, bool]:
             continue
         if quantity == "dipole" and not isinstance(value, str) and np.size(value) == 1:
             continue  # a magnitude
+        if quantity == "spin" and (np.size(value) != 1 or str(value) in ("0", "0.0")):
+            continue  # atoms' moments, or no multiplicity
         if words & own:
-            if quantity != "charge" or words <= own | _REFERENCE:
+            if quantity not in _CONDITIONS or words <= own | _REFERENCE:
                 found[name] = words <= own | _REFERENCE
-        elif quantity != "charge" and any(_misspelt(word, own) for word in words):
+        elif quantity not in _CONDITIONS and any(_misspelt(word, own) for word in words):
             found[name] = False
     if quantity == "energy" and not found and "free_energy" in fields:
         found["free_energy"] = False

@@ -18,6 +18,7 @@ STANDARD = {
     "stress": ("stress", "eV/Ang/Ang/Ang"),
     "dipole": ("dipole_moment", "e Ang"),
     "charge": ("total_charge", "e"),
+    "spin": ("spin_multiplicity", ""),
 }
 
 
@@ -31,8 +32,8 @@ def is_virial(key: str) -> bool:
 
 def unit_of(quantity: str, key: str, frame: Frame, options: Options) -> str:
     """What the file states, else what the user states, else what follows from the other units."""
-    if quantity == "charge":
-        return "e"
+    if quantity in ("charge", "spin"):
+        return STANDARD[quantity][1]
     length = length_unit(frame, options)
     option = "energy" if quantity == "stress" and is_virial(key) else quantity
     stated = frame.units.get(key) or (frame.units.get(ENERGY) if option == "energy" else None)
@@ -81,6 +82,10 @@ def label_of(quantity: str, key: str, raw: Any, unit: str, atoms: Atoms) -> np.n
     if value.shape not in shapes:
         raise ValueError(f"{key} has shape {value.shape}, but the {quantity} must be {expected}")
 
+    if quantity == "spin" and (value < 1 or value % 1):
+        raise ValueError(
+            f"{key} is {raw}, which is no multiplicity; pass over it with {spelled('spin_key')} none"
+        )
     if quantity == "stress":
         return _stress(value, key, unit, atoms)
     if quantity == "dipole" and atoms.pbc.any():

@@ -15,6 +15,7 @@ class Options:
     stress_key: str | None = _option("the same for the stress; a name with 'virial' is a virial")
     dipole_key: str | None = _option("the same for the dipole vector")
     charge_key: str | None = _option("the same for the total charge")
+    spin_key: str | None = _option("the same for the spin multiplicity, 2S + 1")
     energy_unit: str | None = _option("such as eV, Ha or kcal/mol; default eV, but none for npz")
     length_unit: str | None = _option("such as Ang or Bohr; default Ang")
     forces_unit: str | None = _option("default: energy over length")

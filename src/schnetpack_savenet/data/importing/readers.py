@@ -5,7 +5,8 @@ import itertools
 import math
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -31,6 +32,20 @@ class FrameError(ValueError):
     def __init__(self, index: int, message: str) -> None:
         super().__init__(message)
         self.index = index
+
+
+class DataError(ValueError):
+    """A file cannot be read as it stands."""
+
+
+@contextmanager
+def naming_frame(path: Path, n_done: Callable[[], int]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # parsers meet a bad file with any kind of exception
+        index = error.index if isinstance(error, FrameError) else n_done()
+        cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+        raise DataError(f"{path}, frame {index + 1}: {cause}") from error
 
 
 @dataclass

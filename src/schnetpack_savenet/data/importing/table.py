@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from ase import Atoms
@@ -11,7 +12,7 @@ from ase import Atoms
 from ..bonds import from_smiles
 
 _DELIMITERS = ",;\t"
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -63,32 +64,39 @@ class Table:
             )
         return places[0]
 
-    def molecules(self) -> Iterator[tuple[int, Atoms, list[str]]]:
-        """Each row's number, molecule and cells."""
-        rows = self._rows()
-        next(rows)
-        for number, cells in rows:
+    def target_column(self, name: str, given: str | None = None) -> int:
+        """The place of the column `given`, or else of that called `name`, or of the only other."""
+        others = [each for n, each in enumerate(self.columns) if each and n != self.smiles]
+        named = [each for each in others if each.lower() == name.lower()]
+        return self.column(given, named or others, "targets", "target")
+
+    def cells(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row below the header, with its number, and with a cell at least for each column."""
+        for number, cells in islice(self._rows(), 1, None):
+            yield number, cells + [""] * (len(self.columns) - len(cells))
+
+    def molecule(self, cells: list[str]) -> Atoms:
+        if any(cells[len(self.columns) :]):
+            raise ValueError(f"it has {len(cells)} cells, under {len(self.columns)} names")
+        return from_smiles(cells[self.smiles])
+
+    def molecules(self) -> Iterator[Atoms]:
+        for number, cells in self.cells():
             try:
-                if any(cells[len(self.columns) :]):
-                    raise ValueError(f"it has {len(cells)} cells, under {len(self.columns)} names")
-                cells += [""] * (len(self.columns) - len(cells))
-                yield number, from_smiles(cells[self.smiles]), cells
+                yield self.molecule(cells)
             except ValueError as error:
                 raise ValueError(f"{self.path}, row {number}: {error}") from None
 
     def numbers(self, place: int) -> list[float]:
         """A column, with a decimal point or comma throughout."""
-        rows = self._rows()
-        next(rows)
-        cells = {n: (row[place] if place < len(row) else "") for n, row in rows}
-        cells = {n: text.replace("\N{MINUS SIGN}", "-") for n, text in cells.items()}
+        cells = {n: row[place].replace("\N{MINUS SIGN}", "-") for n, row in self.cells()}
 
         def fault(number: int, cause: str) -> ValueError:
             name = self.columns[place]
             return ValueError(f"{self.path}, row {number}: {name} is {cells[number]!r}, {cause}")
 
         for number, text in cells.items():
-            if not _NUMBER.fullmatch(text) or not math.isfinite(float(text.replace(",", "."))):
+            if not NUMBER.fullmatch(text) or not math.isfinite(float(text.replace(",", "."))):
                 raise fault(number, "not a plain number")
         commas, points = ([n for n, text in cells.items() if mark in text] for mark in ",.")
         if commas and points:

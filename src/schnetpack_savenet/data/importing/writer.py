@@ -17,7 +17,7 @@ from ..generated import database_writer
 from .keys import Keys
 from .labels import STANDARD, label_of, structure_of, unit_of
 from .options import Options, spelled
-from .readers import Frame, FrameError, frames
+from .readers import DataError, Frame, frames, naming_frame
 
 # Keys of the database's metadata.
 N_TEST = "n_test"  # so many of the last rows came from test files
@@ -25,10 +25,6 @@ ISOLATED = "isolated_atoms"  # the elements whose `atomrefs` are energies of iso
 
 _ISOLATION = 8.0  # Å from an atom to its periodic images
 _SAME_ENERGY = 1e-3  # eV
-
-
-class DataError(ValueError):
-    """A file cannot be imported as it stands."""
 
 
 @dataclass
@@ -48,7 +44,8 @@ class FileReport:
         for quantity in (each for each in STANDARD if self.counts[each]):
             lines.append(
                 f"  {STANDARD[quantity][0]:<14}{self.counts[quantity]:>8} frames, "
-                f"from {self.keys.used[quantity]} in {self.units[quantity]}"
+                f"from {self.keys.used[quantity]}"
+                + (f" in {self.units[quantity]}" if self.units[quantity] else "")
             )
         for quantity, count in self.unusable.items():
             reason = "are periodic" if quantity == "dipole" else "have no periodic cell"
@@ -105,7 +102,7 @@ class Import:
     def _structures(self, path: Path) -> Iterator[tuple[Atoms, dict[str, np.ndarray]]]:
         report = FileReport(path, Keys(self.options))
         self.files.append(report)
-        try:
+        with naming_frame(path, lambda: report.n_frames):
             for frame in tqdm(frames(path), path.name, unit=" frames", leave=False, delay=2):
                 atoms, data = self._convert(frame, report)
                 if _is_isolated(atoms, data):
@@ -114,10 +111,6 @@ class Import:
                 else:
                     yield atoms, data
                 report.n_frames += 1
-        except Exception as error:  # parsers meet a bad file with any kind of exception
-            index = error.index if isinstance(error, FrameError) else report.n_frames
-            cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
-            raise DataError(f"{path}, frame {index + 1}: {cause}") from error
         if not report.n_frames:
             raise DataError(f"{path} holds no frames")
 

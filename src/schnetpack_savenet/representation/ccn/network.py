@@ -1,6 +1,6 @@
 """The network: levels of contractions, and a readout of every level."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ class CCN(nn.Module):
         bonds: str = "auto",
         activation: str = "leaky_relu",
         memory_limit: float = 8.0,
+        electronic_embeddings: Sequence[nn.Module] | None = None,
     ) -> None:
         """
         Args:
@@ -55,6 +56,7 @@ class CCN(nn.Module):
             bonds: "given" by SMILES or SDF, from covalent "radii", or "auto": given if they are.
             activation: "leaky_relu", as the authors have it, or "silu".
             memory_limit: in GB. A batch whose fields would need more is refused.
+            electronic_embeddings: SchNetPack's embeddings of total charge or spin.
         """
         super().__init__()
         for name, value, choices in [
@@ -79,6 +81,7 @@ class CCN(nn.Module):
         # Rows for the elements at 0, 1, ... bonds, and after those for the numbers of hydrogens.
         self.embedding = nn.Embedding((n_shells + 1) * N_ELEMENTS + _MAX_HYDROGENS + 1, n_channels)
         self.embedding.weight.data[N_ELEMENTS : (n_shells + 1) * N_ELEMENTS] *= 0.1
+        self.electronic_embeddings = nn.ModuleList(electronic_embeddings)
         n_terms = len(CONTRACTIONS[order])
         self.mixes = nn.ModuleList(
             nn.Linear(n_channels, n_terms * n_channels, bias=False) for _ in range(n_interactions)
@@ -110,7 +113,10 @@ class CCN(nn.Module):
         self._require_memory(fields)
 
         level = fields.level(0)
-        features = self.activation(self._embed(fields, host[properties.Z], host[HYDROGENS]))
+        features = self._embed(fields, host[properties.Z], host[HYDROGENS])
+        for embedding in self.electronic_embeddings:
+            features = features + embedding(features, inputs)
+        features = self.activation(features)
         yield level, features
         widest = fields.level(self.reach)
         pairs = self.pairs and self.pairs(widest, host[properties.Z], host[properties.R])

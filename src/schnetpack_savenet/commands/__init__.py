@@ -1,0 +1,1 @@
+"""What the subcommands of `savenet` do."""

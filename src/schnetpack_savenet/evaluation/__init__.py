@@ -1,0 +1,1 @@
+"""Errors against labels, as numbers and as plots."""

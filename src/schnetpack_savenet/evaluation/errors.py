@@ -1,0 +1,49 @@
+"""Errors over all components, gathered in float64 and in bounded memory."""
+
+from typing import Any
+
+import numpy as np
+
+_MAX_POINTS = 10_000  # for a plot
+
+
+class Errors:
+    def __init__(self) -> None:
+        self._sums = np.zeros(3)
+
+    def __bool__(self) -> bool:
+        return bool(self._sums[0])
+
+    def add(self, predicted: Any, label: Any) -> None:
+        error = np.ravel(predicted - label)
+        self._sums += len(error), np.abs(error).sum(), error @ error
+
+    def summary(self) -> dict[str, float]:
+        mae, mse = (self._sums[1:] / self._sums[0]).tolist()
+        return {"mae": mae, "rmse": mse**0.5, "mse": mse}
+
+
+class SampledErrors(Errors):
+    """Also keeps a uniform sample of the labels and predictions."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._random = np.random.default_rng(0)
+        self._parts: list[np.ndarray] = [np.empty((3, 0))]  # a random rank, label, prediction
+        self._size = 0
+
+    def add(self, predicted: Any, label: Any) -> None:
+        super().add(predicted, label)
+        ranks = self._random.random(np.size(label))
+        self._parts.append(np.stack([ranks, np.ravel(label), np.ravel(predicted)]))
+        self._size += len(ranks)
+        if self._size > 2 * _MAX_POINTS:
+            self._parts, self._size = [self._lowest()], _MAX_POINTS
+
+    def _lowest(self) -> np.ndarray:
+        joined = np.concatenate(self._parts, axis=1)
+        return joined[:, np.argsort(joined[0])[:_MAX_POINTS]]
+
+    def points(self) -> np.ndarray:
+        """(2, n): labels and predictions."""
+        return self._lowest()[1:]

@@ -1,0 +1,59 @@
+"""Figures. They use no pyplot, so they need no display and leave the user's own plots alone."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..files import by_rename
+from ..units import pretty
+from .errors import SampledErrors
+
+
+def _save(figure: Any, path: Path) -> None:
+    with by_rename(path) as draft:
+        figure.savefig(draft, dpi=120)
+
+
+def plot_errors(
+    errors: Mapping[str, SampledErrors], units: Mapping[str, str | None], path: Path
+) -> None:
+    """For each target, predictions against labels, and below that the distribution of errors."""
+    from matplotlib.figure import Figure
+
+    n_columns = min(len(errors), 4)
+    n_rows = -(-len(errors) // n_columns)
+    figure = Figure(figsize=(4.2 * n_columns, 6.4 * n_rows), layout="constrained")
+    grid = figure.add_gridspec(2 * n_rows, n_columns, height_ratios=[2, 1] * n_rows)
+    for number, (name, each) in enumerate(errors.items()):
+        row, column = divmod(number, n_columns)
+        parity, spread = (figure.add_subplot(grid[2 * row + n, column]) for n in range(2))
+        (labels, predicted), summary, unit = each.points(), each.summary(), pretty(units[name])
+        in_unit = f" / {unit}" if unit else ""
+        parity.axline((labels[0], labels[0]), slope=1, color="grey", linewidth=0.8)
+        parity.scatter(labels, predicted, s=8, alpha=0.7 if len(labels) < 500 else 0.3, lw=0)
+        parity.set(xlabel=f"label{in_unit}", ylabel=f"prediction{in_unit}")
+        title = f"{name}\nMAE {summary['mae']:.3g}, RMSE {summary['rmse']:.3g} {unit}"
+        parity.set_title(title, fontsize="medium", parse_math=False)
+        spread.hist(predicted - labels, bins=int(np.clip(len(labels) ** 0.5, 10, 60)), log=True)
+        spread.axvline(0, color="grey", linewidth=0.8)
+        spread.set(xlabel=f"prediction \N{MINUS SIGN} label{in_unit}", ylabel="count")
+        for axes in (parity, spread):
+            axes.locator_params(axis="x", nbins=4)
+    _save(figure, path)
+
+
+def plot_learning_curve(history: Sequence[Sequence[float]], path: Path) -> None:
+    """Each entry has the step, the mean training loss since the last, and the validation loss."""
+    from matplotlib.figure import Figure
+
+    steps, training, validation = np.array(history).T
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes, marker = figure.subplots(), "o" if len(steps) < 40 else ""
+    axes.semilogy(steps, training, marker=marker, label="training")
+    axes.semilogy(steps, validation, marker=marker, label="validation, averaged weights")
+    axes.set(xlabel="step", ylabel="loss")
+    axes.grid(which="both", alpha=0.25)
+    axes.legend()
+    _save(figure, path)

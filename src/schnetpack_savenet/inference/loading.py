@@ -1,0 +1,36 @@
+"""From a path, a name or a list of them to something that predicts."""
+
+import os
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+
+from . import model_file
+from .context import prediction_context
+from .ensemble import Ensemble
+from .predictor import Predictor
+
+type Source = str | os.PathLike[str]
+
+
+def load_model(
+    path: Source | Sequence[Source],
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    trusted: Collection[type] = (),
+) -> Any:
+    """Open a trained model as a `Predictor`, or several as an `Ensemble`. No code in a file is run.
+
+    Args:
+        path: a run folder, its `model.safetensors`, a `.ckpt` file, `best_model`, or the name of a
+            ready model; or a list of those.
+        device: by default a CUDA GPU if there is one, else the CPU.
+        dtype: "float32" or "float64"; by default the precision of training.
+        trusted: classes of your own that the model is built from.
+    """
+    if not isinstance(path, str | os.PathLike):
+        members = [load_model(each, device, dtype, trusted) for each in path]
+        return members[0] if len(members) == 1 else Ensemble(members)
+    with prediction_context():
+        return Predictor(*model_file.load(path, trusted), device, dtype)

@@ -1,0 +1,42 @@
+"""What `spkpredict trainer=savenet` puts in place of SchNetPack's data set and trainer."""
+
+from itertools import batched
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from schnetpack import properties
+from torch.utils.data import Dataset
+
+from ..data.importing.samples import read_structures
+from ..files import by_rename
+from ..inference.loading import load_model
+from .spkmd import as_tensors
+
+
+class PredictionInput(Dataset[Any]):
+    """Only names the file: the loader that `spkpredict` wraps around it is never iterated."""
+
+    def __init__(self, datapath: str, launch_dir: str, **unused: Any) -> None:
+        self.path = Path(launch_dir, Path(datapath).expanduser())
+
+
+class PredictionRunner:
+    """Writes `predictions.pt` as SchNetPack does: each property, joined over all structures."""
+
+    def __init__(self, callbacks: list[Any], batch_size: int, **unused: Any) -> None:
+        [self.writer], self.batch_size = callbacks, batch_size
+
+    def predict(self, model: Any, dataloaders: Any, ckpt_path: str | None = None) -> None:
+        predictor, results, sizes = load_model(ckpt_path or "."), [], []
+        names = list(predictor.description.units)
+        for frames in batched(read_structures(dataloaders.dataset.path), self.batch_size):
+            results += predictor.predict(frames, names)
+            sizes += map(len, frames)
+        tensors = as_tensors(results, [n for n in names if all(n in each for each in results)])
+        tensors = {k: v.squeeze(1) if v.shape[1:] == (1,) else v for k, v in tensors.items()}
+        if self.writer.write_idx:
+            tensors[properties.idx_m] = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes))
+        with by_rename(Path(self.writer.output_dir, "predictions.pt")) as draft:
+            torch.save(tensors, draft)

@@ -1,0 +1,34 @@
+"""Total charge and spin as inputs, where the training data has several values of them."""
+
+from typing import Any
+
+from schnetpack import properties
+from schnetpack.nn import ElectronicEmbedding
+
+from ..data.module import CachedDataModule
+from ..representation.ccn.network import CCN
+from ..representation.savenet import SaVeNet
+from .description import conditions_in
+
+
+def add_embeddings(model: Any, architecture: dict[str, Any], data: CachedDataModule) -> None:
+    """A new embedding starts at zero, so a pretrained model is not disturbed."""
+    if not isinstance(net := model.representation, SaVeNet | CCN):
+        return
+    seen = {getattr(each, "property_key", None) for each in net.electronic_embeddings}
+    for name, values in conditions_in(data).items():
+        if len(values) > 1 and name not in seen:
+            arguments = {
+                "property_key": name,
+                "num_features": net.embedding(data.train_dataset[0][properties.Z]).shape[1],
+                "is_charged": name == properties.total_charge,
+                # Its softmax spans the batch. The default would let molecules affect each other.
+                "epsilon": 1e-30,
+            }
+            net.electronic_embeddings.append(ElectronicEmbedding(**arguments))
+            config = architecture["representation"]
+            embedding = {"_target_": "schnetpack.nn.ElectronicEmbedding", **arguments}
+            config["electronic_embeddings"] = [
+                *(config.get("electronic_embeddings") or []),
+                embedding,
+            ]
