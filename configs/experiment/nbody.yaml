@@ -23,7 +23,7 @@ data:
 
 trainer:
   default_length:
-    max_epochs: 60
+    max_epochs: 20
 
 callbacks:
   model_checkpoint:

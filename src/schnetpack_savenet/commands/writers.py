@@ -83,7 +83,10 @@ def _write_database(path: Path, chunks: Chunks, units: Units) -> None:
             for record in chunk:
                 atoms = record.for_ase()
                 own = atoms.arrays.keys() - {"numbers", "positions"}
-                database.write(atoms, data=atoms.info | {name: atoms.arrays[name] for name in own})
+                data = {
+                    k: v.item() if isinstance(v, np.generic) else v for k, v in atoms.info.items()
+                }
+                database.write(atoms, data=data | {name: atoms.arrays[name] for name in own})
 
 
 def _write_csv(path: Path, chunks: Chunks, units: Units) -> None:

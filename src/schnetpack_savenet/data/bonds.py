@@ -16,6 +16,10 @@ BONDS = "_bonds"  # (n_bonds, 2): each bond once, counted within its own structu
 N_BONDS = "_n_bonds"  # (n_structures,)
 HYDROGENS = "_implicit_hydrogens"  # (n_atoms,)
 HAS_BONDS = "has_bonds"  # of a database's metadata: whether every row has them
+NO_BONDS = (
+    "it states no bonds, and this CCN reads them from SMILES or SDF. Make it with from_smiles, "
+    "read it from an SDF file with read_structures, or set atoms.info['bonds']"
+)
 
 # With this factor on the sum of the radii, 99.95% of QM9 gets as many bonds as its SMILES has.
 _STRETCH = 1.15

@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from ..files import sole_writer
 from . import cache
 from .cache import Batch, Cache, Chunk
 from .database import Database
+from .fields import ReceptiveFields
 from .transforms import Stages, remove_offsets
 
 _CHUNK = 1000  # structures
@@ -74,14 +77,19 @@ def _chunks(database: Database, indices: np.ndarray, stages: Stages) -> Iterator
 
 
 def _transform(database: Database, stages: Stages, group: np.ndarray) -> Chunk:
-    samples, indices = [], group.tolist()
-    for index, sample in zip(indices, database.read(indices), strict=True):
-        try:
-            for transform in stages.cached:
-                sample = transform(sample)
-        except ValueError as error:
-            raise ValueError(f"row {database.ids[index]} of {database.datapath}: {error}") from None
-        samples.append(sample)
+    indices = group.tolist()
+    samples = list(database.read(indices))
+    for transform in stages.cached:
+        if isinstance(transform, ReceptiveFields):
+            with suppress(ValueError):  # one by one, the structure at fault is found
+                samples = [s for part in batched(samples, 100) for s in transform.for_each(part)]
+                continue
+        for place, index in enumerate(indices):
+            try:
+                samples[place] = transform(samples[place])
+            except ValueError as error:
+                row = database.ids[index]
+                raise ValueError(f"row {row} of {database.datapath}: {error}") from None
     return cache.pack(samples)
 
 

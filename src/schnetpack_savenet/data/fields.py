@@ -5,7 +5,7 @@ is the start of the next one's, and a member has the same place in all of them. 
 index into its batch, so the arrays of several molecules are simply joined.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from schnetpack import properties
 from schnetpack.transform import Transform
 from torch import Tensor
 
-from .bonds import BONDS, HYDROGENS, N_BONDS, Indices, perceive
+from .bonds import BONDS, HYDROGENS, N_BONDS, NO_BONDS, Indices, perceive
 
 SIZES = "_field_sizes"  # (n_atoms, depth + 1): of the field at each radius
 MEMBERS = "_field_members"  # field after field: a member's index, less that of the field's owner
@@ -25,6 +25,7 @@ OVERLAPS = "_field_overlaps"
 LINKS = "_field_links"
 COUNTS = "_field_counts"  # (n_atoms, 2): how many overlaps and links each atom has
 
+_INPUTS = properties.Z, properties.R, properties.n_atoms, properties.pbc, BONDS, N_BONDS, HYDROGENS
 _BYTES_PER_INDEX = 100  # while the arrays are made
 
 
@@ -61,10 +62,26 @@ class ReceptiveFields(Transform):
         self.bonds, self.geometry, self.memory_limit = bonds, geometry, memory_limit
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        names = properties.Z, properties.R, properties.n_atoms, properties.pbc
-        names += BONDS, N_BONDS, HYDROGENS  # type: ignore[assignment]
-        arrays = self.arrays({k: inputs[k].numpy(force=True) for k in names if k in inputs})
+        arrays = self.arrays({k: inputs[k].numpy(force=True) for k in _INPUTS if k in inputs})
         return inputs | {key: torch.from_numpy(value) for key, value in arrays.items()}
+
+    def for_each(self, samples: Sequence[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
+        """`forward` for each of many structures, in a fraction of the time."""
+        joined = {k: np.concatenate([s[k] for s in samples]) for k in _INPUTS if k in samples[0]}
+        arrays, n_atoms = self.arrays(joined), joined[properties.n_atoms]
+        per_atom = {MEMBERS: arrays[SIZES][:, -1]}
+        if self.order:
+            per_atom |= {OVERLAPS: arrays[COUNTS][:, 0], LINKS: arrays[COUNTS][:, 1]}
+        results = [dict(sample) for sample in samples]
+        for key, array in arrays.items():
+            lengths = (
+                np.add.reduceat(per_atom[key], starts_of(n_atoms)) if key in per_atom else n_atoms
+            )
+            for result, part in zip(
+                results, torch.from_numpy(array).split(lengths.tolist()), strict=True
+            ):
+                result[key] = part
+        return results
 
     def arrays(self, inputs: Mapping[str, Any]) -> dict[str, Indices]:
         bonds, hydrogens = self._graph(inputs)
@@ -85,10 +102,7 @@ class ReceptiveFields(Transform):
         if not given:
             return bonds, np.zeros(len(numbers), np.int64)
         if BONDS not in inputs:
-            raise ValueError(
-                "it states no bonds, and this CCN reads them from SMILES or SDF. Make it with "
-                "from_smiles, read it from an SDF file, or set atoms.info['bonds']"
-            )
+            raise ValueError(NO_BONDS)
         first = np.repeat(starts_of(n_atoms), inputs[N_BONDS])
         return inputs[BONDS] + first[:, None], inputs[HYDROGENS]
 

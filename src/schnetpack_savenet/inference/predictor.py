@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -38,6 +38,7 @@ TOTAL_ENERGIES = (keys.energy, QM9.U0, QM9.U, QM9.H, QM9.G)
 PER_ATOM = ("forces", "energies", "charges", "forces_std")
 DERIVATIVES = frozenset({"forces", "stress", "hessian"})
 _PAIRS_PER_BATCH = {"cpu": 20_000, "cuda": 500_000}
+_PAIRS_PER_ATOM_OF_A_GRAPH = 16  # what a CCN's fields count as
 _MAX_RESIDENT_ATOMS = 20_000  # of several structures; more go batch by batch
 _MAX_HESSIAN_ATOMS = 5000  # 1.8 GB
 _UNITS = {
@@ -180,11 +181,23 @@ class Predictor:
         with prediction_context():
             if results := self._simulate(frames, wanted):
                 return results
-            return [
-                each
-                for group in self._groups(frames)
-                for each in self._results(group, wanted, self._arrays(group, wanted))
-            ]
+            results = []
+            for group in self._groups(frames):
+                results += self._predict_group(group, wanted, frames, len(results))
+            return results
+
+    def _predict_group(
+        self, group: Sequence[Structure], wanted: set[str], frames: Sequence[Atoms], first: int
+    ) -> list[Result]:
+        """A model may refuse a batch, as a CCN does for one bad graph or for too many in all."""
+        if len(group) == 1:
+            with _naming(first, frames[first]):
+                return self._results(group, wanted, self._arrays(group, wanted))
+        with suppress(ValueError):
+            return self._results(group, wanted, self._arrays(group, wanted))
+        half = len(group) // 2
+        parts = (group[:half], first), (group[half:], first + half)
+        return [r for part, n in parts for r in self._predict_group(part, wanted, frames, n)]
 
     def _simulate(self, frames: Sequence[Atoms], wanted: set[str]) -> list[Result] | None:
         """The results by a CUDA graph, if these are the atoms of the last calls."""
@@ -208,7 +221,7 @@ class Predictor:
         for number, atoms in enumerate(frames):
             with _naming(number, atoms):
                 group.append(self._structure(atoms, first=number == 0))
-            size += group[-1].size
+            size += max(group[-1].size, group[-1].n_atoms * _PAIRS_PER_ATOM_OF_A_GRAPH)
             if size >= self._batch_size:
                 yield group
                 group, size = [], 0
@@ -217,8 +230,8 @@ class Predictor:
 
     def _structure(self, atoms: Atoms, first: bool) -> Structure:
         structure, cutoff = Structure.of(atoms, self.description), self.description.cutoff
-        if self._fields is not None:
-            structure = structure.with_fields(atoms, self._fields)
+        if self._fields is not None and self._fields.bonds == "given":
+            structure = structure.with_bonds(atoms)
         if not cutoff:
             return structure
         # In a simulation, the first structure is that of the last call, moved a little.

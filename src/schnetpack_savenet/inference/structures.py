@@ -10,8 +10,7 @@ from ase.data import atomic_masses, chemical_symbols
 from schnetpack import properties
 from torch import Tensor
 
-from ..data.bonds import stated_bonds
-from ..data.fields import MEMBERS, OVERLAPS, ReceptiveFields
+from ..data.bonds import NO_BONDS, stated_bonds
 from ..data.neighbors import PairFinder
 from ..units import conversion
 from .model_file import Description
@@ -70,10 +69,11 @@ class Structure:
         names = properties.idx_i, properties.idx_j, properties.offsets
         return replace(self, arrays=arrays | dict(zip(names, found, strict=True)))
 
-    def with_fields(self, atoms: Atoms, fields: ReceptiveFields) -> "Structure":
-        """For a CCN. `atoms` is what the structure was made of."""
-        bonds = stated_bonds(atoms) if fields.bonds != "radii" else {}
-        return replace(self, arrays=self.arrays | fields.arrays(self.arrays | bonds))
+    def with_bonds(self, atoms: Atoms) -> "Structure":
+        """For a CCN that reads them. `atoms` is what the structure was made of."""
+        if not (bonds := stated_bonds(atoms)):
+            raise ValueError(NO_BONDS)
+        return replace(self, arrays=self.arrays | bonds)
 
     @property
     def identity(self) -> Hashable:
@@ -88,10 +88,7 @@ class Structure:
     @property
     def size(self) -> int:
         """A measure of the work and the memory that it takes."""
-        pairs, *fields = (
-            len(self.arrays.get(k, ())) for k in (properties.idx_i, MEMBERS, OVERLAPS)
-        )
-        return self.n_atoms + pairs + sum(fields) // 4
+        return self.n_atoms + len(self.arrays.get(properties.idx_i, ()))
 
     @property
     def is_periodic(self) -> bool:
