@@ -144,3 +144,31 @@ def copper_run(runs):
     """A force field with stress from EMT."""
     example("make_data", "copper", runs.folder / "copper.xyz", "--frames=120")
     return runs.here("copper", *FORCEFIELD, "data.datapath=copper.xyz", "trainer.max_epochs=20")
+
+
+SMILES = [
+    f"{left}{'C' * n}{right}"
+    for left in ("C", "O", "N", "c1ccccc1", "C1CC1", "F")
+    for n in range(1, 6)
+    for right in ("C", "O", "=O", "#N", "(C)C")
+]
+
+
+def small_ccn(order=1):
+    sizes = f"order={order}", "n_channels=16"
+    return ["model/representation=ccn", *(f"model.representation.{each}" for each in sizes)]
+
+
+def log_p(smiles):
+    from rdkit import Chem
+    from rdkit.Chem import Crippen
+
+    return Crippen.MolLogP(Chem.MolFromSmiles(smiles))
+
+
+@pytest.fixture(scope="session")
+def table_run(runs):
+    rows = "".join(f"{each};{log_p(each):.4f}\r\n".replace(".", ",") for each in SMILES)
+    (runs.folder / "logp.csv").write_text(f"\ufeffSMILES;logP\r\n{rows}", newline="")
+    job = "experiment=hcep", "data.datapath=logp.csv", "data.batch_size=16", "trainer.max_epochs=40"
+    return runs.here("hcep", *job, *small_ccn())

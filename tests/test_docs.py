@@ -7,10 +7,15 @@ from ase.build import molecule
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/simulation.md", "docs/model.md"])
-def test_the_python_in_the_docs_runs(page, water_run):
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/simulation.md", "docs/model.md", "docs/ccn.md", "docs/prediction.md"],
+)
+def test_the_python_in_the_docs_runs(page, water_run, table_run):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     names = {"atoms": molecule("H2O")}
     for block in blocks:
-        exec(block.replace("runs/mine", str(water_run)), names)
+        exec(
+            block.replace("runs/mine", str(water_run)).replace("runs/table", str(table_run)), names
+        )

@@ -41,6 +41,13 @@ def test_one_geometry_gets_an_energy_for_each_state(runs, representation):
     with pytest.raises(ValueError, match=r"needs atoms\.info"):
         atoms.get_potential_energy()
 
+    ase.io.write(runs.folder / "neutral.xyz", frames[::4])
+    job = "data.datapath=neutral.xyz", f"task.pretrained=runs/states_{representation}"
+    tuned = runs.here(
+        f"tuned_{representation}", *FORCEFIELD, *job, "trainer.max_steps=1", "globals.lr=0"
+    )
+    assert SaVeNetCalculator(tuned).get_potential_energy(frames[2]) == pytest.approx(12, abs=1.5)
+
 
 def test_the_polarizability_tensor_is_learned_and_turns_with_the_molecule(runs):
     job = "experiment=qm9", "globals.property=polarizability", "trainer.max_epochs=20"

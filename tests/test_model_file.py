@@ -4,18 +4,22 @@ import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
 import schnetpack as spk
 import torch
-from ase import Atoms
+from ase import Atoms, units
 from ase.build import molecule
+from ase.optimize import BFGS
 from models import describe, random_model, write_model
 from numpy.testing import assert_allclose
 
-from schnetpack_savenet import ModelFileError, SaVeNetCalculator, load_model
-from schnetpack_savenet.inference.model_file import FORMAT_VERSION, KEY, ModelFile
+from schnetpack_savenet import ModelFileError, ParticleModel, SaVeNetCalculator, load_model
+from schnetpack_savenet.cli import main
+from schnetpack_savenet.data import qm9
+from schnetpack_savenet.inference.model_file import FORMAT_VERSION, KEY, READY, ModelFile
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -129,3 +133,37 @@ def test_the_file_holds_public_names_and_no_back_end(qm9_run):
     assert "backend" not in representation
     assert (description.cutoff, description.units) == (5.0, {"energy_U0": "eV"})
     assert {1, 6, 7, 8} <= set(description.elements) <= {1, 6, 7, 8, 9}
+
+
+def test_a_stored_particle_model_keeps_its_predictions():
+    case = json.loads((FIXTURES / "particles-format2.json").read_text())
+    model = ParticleModel(FIXTURES / "particles-format2.safetensors")
+    for name, got in model(*map(np.array, case["inputs"])).items():
+        assert_allclose(got, case["predictions"][name], atol=1e-5)
+
+
+def test_ready_models_agree_with_known_values_and_yield_to_local_ones(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "qm9").mkdir()  # without a model in it
+    assert sum(path.stat().st_size for path in READY.iterdir()) < 15e6
+    # QM9's own ethanol, which may have been in the training set.
+    atoms, labels = next(e for e in qm9.molecules() if e[0].get_chemical_formula() == "C2H6O")
+    [result] = load_model("qm9").predict([atoms], ["energy", "homo", "dipole_moment"])
+    assert result["energy"] == pytest.approx(labels["energy_U0"][0] * units.Hartree, abs=0.1)
+    assert result["homo"] == pytest.approx(labels["homo"][0] * units.Hartree, abs=0.3)
+    assert result["dipole_moment"] == pytest.approx(
+        labels["dipole_moment"][0] * units.Debye, abs=0.05
+    )
+
+    atoms = molecule("CH3CH2OH", calculator=SaVeNetCalculator("ethanol"))
+    assert BFGS(atoms, logfile=None).run(fmax=0.01, steps=50)
+    assert atoms.get_distance(1, 2) == pytest.approx(1.431, abs=0.02)  # C-O, as measured
+    write_model(tmp_path / "ethanol")
+    assert "homo" in load_model("ethanol").properties
+
+
+@pytest.mark.parametrize("name", ["qm9", "ethanol"])
+def test_a_ready_model_has_a_card_and_its_test_errors(name, capsys):
+    main(["info", name])
+    text = capsys.readouterr().out
+    assert "MAE" in text and "spktrain" in text and "not recorded" not in text

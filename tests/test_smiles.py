@@ -6,30 +6,14 @@ import numpy as np
 import pytest
 from ase.build import bulk, molecule
 from ase.calculators.calculator import PropertyNotImplementedError
-from conftest import FORCEFIELD, SMALL_QM9, example
+from conftest import FORCEFIELD, SMALL_QM9, SMILES, example, log_p, small_ccn
 from rdkit import Chem
-from rdkit.Chem import AllChem, Crippen
+from rdkit.Chem import AllChem
 from test_training import check_metrics, metrics
 
 from schnetpack_savenet import SaVeNetCalculator, from_smiles, load_model
 from schnetpack_savenet.data.importing.readers import frames
 from schnetpack_savenet.data.importing.table import Table
-
-SMILES = [
-    f"{left}{'C' * n}{right}"
-    for left in ("C", "O", "N", "c1ccccc1", "C1CC1", "F")
-    for n in range(1, 6)
-    for right in ("C", "O", "=O", "#N", "(C)C")
-]
-
-
-def small(order=1):
-    sizes = f"order={order}", "n_channels=16"
-    return ["model/representation=ccn", *(f"model.representation.{each}" for each in sizes)]
-
-
-def log_p(smiles):
-    return Crippen.MolLogP(Chem.MolFromSmiles(smiles))
 
 
 def read(path):
@@ -76,14 +60,6 @@ def test_bad_tables_get_their_row_and_cause(tmp_path, text, cause):
         read(path)
 
 
-@pytest.fixture(scope="module")
-def table_run(runs):
-    rows = "".join(f"{each};{log_p(each):.4f}\r\n".replace(".", ",") for each in SMILES)
-    (runs.folder / "logp.csv").write_text(f"\ufeffSMILES;logP\r\n{rows}", newline="")
-    job = "experiment=hcep", "data.datapath=logp.csv", "data.batch_size=16", "trainer.max_epochs=40"
-    return runs.command("hcep", *job, *small())
-
-
 def test_a_table_trains_a_model_that_reads_smiles(table_run):
     split = np.load(table_run / "split.npz")
     assert [len(split[f"{part}_idx"]) for part in ("train", "val", "test")] == [120, 15, 15]
@@ -115,7 +91,7 @@ def test_the_example_draws_the_features(table_run, tmp_path):
 
 @pytest.mark.parametrize("order", [0, 1, 2])
 def test_qm9_energies_without_forces(runs, order):
-    job = "experiment=qm9", *SMALL_QM9, "trainer.max_epochs=6", "globals.lr=0.01", *small(order)
+    job = "experiment=qm9", *SMALL_QM9, "trainer.max_epochs=6", "globals.lr=0.01", *small_ccn(order)
     start = runs.command if order == 2 else runs.here  # and in two processes
     run = start(f"ccn{order}", *job, f"trainer.devices={1 + (order == 2)}")
     check_metrics(run)
@@ -131,13 +107,15 @@ def test_qm9_energies_without_forces(runs, order):
 
 
 def test_thirteen_targets_in_one_model(runs):
-    run = runs.here("ccn_all", "experiment=qm9_all", *SMALL_QM9, "trainer.max_epochs=1", *small())
+    run = runs.here(
+        "ccn_all", "experiment=qm9_all", *SMALL_QM9, "trainer.max_epochs=1", *small_ccn()
+    )
     assert len(json.loads((run / "metrics.json").read_text())) == 13
     assert 0.35 < SaVeNetCalculator(run).get_property("omega1", molecule("CH3OH")) < 0.5  # eV
 
 
 def test_dipole_vectors_turn_with_the_molecule_and_forces_are_refused(runs, water_run):
-    job = *FORCEFIELD, "data.datapath=water.xyz", "trainer.max_epochs=2", *small()
+    job = *FORCEFIELD, "data.datapath=water.xyz", "trainer.max_epochs=2", *small_ccn()
     with pytest.raises(ValueError, match=r"changes in jumps.*forces_weight=0"):
         runs.here("ccn_forces", *job)
     calc = SaVeNetCalculator(runs.here("ccn_dipoles", *job, "globals.forces_weight=0"))
@@ -155,7 +133,7 @@ def test_bonds_of_an_sdf_file_are_used_and_then_required(runs):
             record.SetProp("energy", str(log_p(smiles)))
             writer.write(record)
     run = runs.here(
-        "ccn_sdf", *FORCEFIELD, "data.datapath=set.sdf", "trainer.max_epochs=1", *small()
+        "ccn_sdf", *FORCEFIELD, "data.datapath=set.sdf", "trainer.max_epochs=1", *small_ccn()
     )
     predictor, atoms = load_model(run), next(frames(runs.folder / "set.sdf")).atoms
     assert len(atoms.info["bonds"]) == len(atoms) - 1

@@ -23,7 +23,7 @@ data:
 
 trainer:
   default_length:
-    max_epochs: 20
+    max_epochs: 24
 
 callbacks:
   model_checkpoint:
@@ -38,6 +38,8 @@ model:
       n_in: ${model.representation.n_atom_basis}
 
 task:
+  optimizer_args:
+    weight_decay: 0.3
   outputs:
     - _target_: schnetpack.task.ModelOutput
       name: positions

@@ -15,7 +15,7 @@ from ase.calculators.calculator import all_properties
 from ase.calculators.singlepoint import SinglePointCalculator
 
 from ..data.importing.table import NUMBER
-from ..inference.predictor import PER_ATOM
+from ..inference.catalog import PER_ATOM
 
 ERROR = "prediction_error"
 _COMPONENTS = {(3,): "x y z", (6,): "xx yy zz yz xz xy", (3, 3): "xx xy xz yx yy yz zx zy zz"}
@@ -33,7 +33,9 @@ class Record:
         cls, origin: str, atoms: Atoms, result: Mapping[str, Any] | str, reserved: Iterable[str]
     ) -> "Record":
         """The input's fields with a `reserved` name get the prefix "ref_"."""
-        arrays = {k: v for k, v in atoms.arrays.items() if k not in ("numbers", "positions")}
+        arrays: dict[str, Any] = {
+            k: v for k, v in atoms.arrays.items() if k not in ("numbers", "positions")
+        }
         info, taken = dict(atoms.info), {name.lower() for name in (*reserved, ERROR)}
         for fields in (info, arrays):
             for name in [each for each in fields if each.lower() in taken]:
@@ -92,7 +94,7 @@ def _write_database(path: Path, chunks: Chunks, units: Units) -> None:
 def _write_csv(path: Path, chunks: Chunks, units: Units) -> None:
     """A row for each structure. Of per-atom values it has only the largest force."""
     with path.open("w", newline="", encoding="utf-8-sig") as file:  # the mark is for Excel
-        writer, columns = csv.writer(file), []
+        writer, columns = csv.writer(file), list[str]()
         for chunk in chunks:
             rows = [dict(_cells(record)) for record in chunk]
             if rows and not columns:

@@ -87,8 +87,8 @@ class ReceptiveFields(Transform):
         bonds, hydrogens = self._graph(inputs)
         n_atoms = len(hydrogens)
         owner, member, hops = self._search(bonds, n_atoms)
-        sizes = np.bincount(owner * (self.depth + 1) + hops, minlength=n_atoms * (self.depth + 1))
-        sizes = sizes.reshape(n_atoms, -1).cumsum(axis=1)
+        shells = np.bincount(owner * (self.depth + 1) + hops, minlength=n_atoms * (self.depth + 1))
+        sizes = shells.reshape(n_atoms, -1).cumsum(axis=1)
         arrays = {SIZES: sizes, MEMBERS: member - owner, HYDROGENS: hydrogens}
         return arrays | (self._overlaps(sizes, owner, member, hops) if self.order else {})
 
@@ -116,7 +116,7 @@ class ReceptiveFields(Transform):
         shells = [np.empty(0, np.int64), np.arange(n_atoms) * (n_atoms + 1)]
         for _ in range(self.depth):
             owner, member = np.divmod(shells[-1], n_atoms)
-            n_pairs = sum(map(len, shells)) + degrees[member].sum()
+            n_pairs = sum(map(len, shells)) + int(degrees[member].sum())
             require_memory(n_pairs * _BYTES_PER_INDEX, self.memory_limit, n_pairs // n_atoms)
             run, place = spans(degrees[member])
             reached = np.unique(owner[run] * n_atoms + targets[first_bond[member[run]] + place])
@@ -136,7 +136,7 @@ class ReceptiveFields(Transform):
         n_atoms, starts, last = len(sizes), starts_of(sizes[:, -1]), self.n_levels
         rows = np.flatnonzero(hops <= last)
         reach = sizes[member[rows], max(last - 1, 1)]
-        require_memory(reach.sum() * _BYTES_PER_INDEX, self.memory_limit, sizes[:, last].max())
+        require_memory(reach.sum() * _BYTES_PER_INDEX, self.memory_limit, int(sizes[:, last].max()))
         run, b_in_a = spans(reach)
         va = rows[run]
         v, ab = owner[va], starts[member[va]] + b_in_a

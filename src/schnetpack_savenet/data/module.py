@@ -72,14 +72,14 @@ class CachedDataModule(LightningDataModule):
         if self.split_file and self.split_file != Path("split.npz"):  # which is the run's own
             self.split_file = Path(launch_dir, self.split_file)
         self._fitted_references: dict[str, Tensor] = {}
-        self.finish_batch: Callable[[Batch], Batch] = unchanged  # the last step on the host
+        self.finish_batch: Callable[[Any], Batch] = unchanged  # the last step on the host
 
     @property
     def equilibrium_only(self) -> bool:
         return isinstance(self.source, QM9)
 
     @property
-    def name(self) -> str:
+    def title(self) -> str:
         """For people to recognise the data by. It has no folders, which may be private."""
         return self.source.name if isinstance(self.source, GeneratedData) else self.datapath.name
 
@@ -228,7 +228,7 @@ class CachedDataModule(LightningDataModule):
         """The first training batches, which are a random sample, as the model would get them."""
         indices = range(len(self.train_dataset))
         for each in islice(batched(indices, self.source.batch_size), n_batches):
-            yield self.train_dataset.__getitems__(list(each))
+            yield self.finish_batch(self.train_dataset.__getitems__(list(each)))
 
     # SchNetPack's offset transforms call the two methods below.
 

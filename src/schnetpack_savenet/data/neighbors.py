@@ -54,7 +54,7 @@ class PairFinder:
 
     def search(self, positions: Any, box: Any, pbc: Array, quantities: str) -> Any:
         """Vesin's `quantities`, as arrays, or as tensors on the device of `positions`."""
-        if (system := (len(positions), pbc.tolist(), type(positions))) != self._system:
+        if (system := (len(positions), pbc.tolist(), str(positions.device))) != self._system:
             self._list = vesin.NeighborList(cutoff=self.cutoff, full_list=True, skin=self.skin)
             self._system = system
         return self._list.compute(positions, box, pbc, quantities)

@@ -16,7 +16,7 @@ class Errors:
 
     def add(self, predicted: Any, label: Any) -> None:
         error = np.ravel(predicted - label)
-        self._sums += len(error), np.abs(error).sum(), error @ error
+        self._sums += np.array([len(error), np.abs(error).sum(), error @ error])
 
     def summary(self) -> dict[str, float]:
         mae, mse = (self._sums[1:] / self._sums[0]).tolist()

@@ -62,8 +62,8 @@ class Report:
                     dict(zip(("mae", "structure", "formula"), w, strict=True)) for w in worst
                 ],
             }
-        for (name, kind, group), errors in sorted(self._groups.items()):
-            summary[name][kind][group] = errors.summary()
+        for (name, kind, group), own in sorted(self._groups.items()):
+            summary[name][kind][group] = own.summary()
         return summary
 
     def __str__(self) -> str:

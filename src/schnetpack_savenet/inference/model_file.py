@@ -134,7 +134,7 @@ def _as_checkpoint(text: str, weights: Weights) -> dict[str, Any]:
 
 
 def _is_ready(path: str | os.PathLike[str]) -> bool:
-    """Whether `path` is the name of a ready model. A model of the user's by that name comes first."""
+    """Whether `path` names a ready model. A model of the user's by that name comes first."""
     names = {each.stem for each in READY.glob("*.safetensors")}
     return path in names and not (Path(path).is_file() or Path(path, FILE_NAME).exists())
 

@@ -12,21 +12,18 @@ from ase import Atoms
 from ase.stress import full_3x3_to_voigt_6_stress
 from schnetpack import atomistic
 from schnetpack import properties as keys
-from schnetpack.datasets import QM9
 from torch import Tensor, nn
 
 from ..data.neighbors import PairFinder
-from ..heads.dipole import DipoleHead
 from ..heads.forces import LEAVES, ForceHead, forces_and_stress
-from ..heads.scalar import SpatialExtentHead, per_atom_key
 from ..replay import graph
 from ..replay.padding import replayable
-from ..representation.ccn.network import CCN, NO_FORCES
-from ..units import ase_unit, conversion, to_ase
+from ..representation.ccn.network import CCN
+from ..units import conversion
+from .catalog import DERIVATIVES, PER_ATOM, Catalog
 from .context import prediction_context
 from .model_file import Description
 from .resident import Arrays, Resident
-from .shares import expose_shares
 from .structures import Structure, join, narrow
 
 log = logging.getLogger(__name__)
@@ -34,24 +31,11 @@ log = logging.getLogger(__name__)
 type Result = dict[str, Any]
 type Tensors = dict[str, Tensor]
 
-TOTAL_ENERGIES = (keys.energy, QM9.U0, QM9.U, QM9.H, QM9.G)
-PER_ATOM = ("forces", "energies", "charges", "forces_std")
-DERIVATIVES = frozenset({"forces", "stress", "hessian"})
 _PAIRS_PER_BATCH = {"cpu": 20_000, "cuda": 500_000}
 _PAIRS_PER_ATOM_OF_A_GRAPH = 16  # what a CCN's fields count as
 _MAX_RESIDENT_ATOMS = 20_000  # of several structures; more go batch by batch
 _MAX_HESSIAN_ATOMS = 5000  # 1.8 GB
-_UNITS = {
-    **dict.fromkeys(["energy", "free_energy", "energies"], "eV"),
-    **{"forces": "eV/Ang", "stress": "eV/Ang^3", "hessian": "eV/Ang^2"},
-    **{"dipole": "e Ang", "charges": "e"},
-}
 _SKIN = 0.5  # Å
-
-
-def why_missing(name: str) -> str:
-    """Why `Predictor.predict` leaves `name` out for some structures."""
-    return f"{name} needs " + ("a cell with a volume" if name == "stress" else "pbc=False")
 
 
 class Predictor:
@@ -77,26 +61,17 @@ class Predictor:
         self._length = conversion(description.distance_unit, "Ang")
         self._warned = False
 
-        # ASE's name: the model's output, and the factor to ASE's units.
-        self._outputs = {name: (name, to_ase(unit)) for name, unit in description.units.items()}
-        self._needs_origin: set[str] = set()
-        self._energy = next((name for name in TOTAL_ENERGIES if name in self._outputs), None)
-        for module in model.output_modules:
-            self._register(module)
-        self._neighbors = PairFinder(description.cutoff, _SKIN / self._length)
-        if self._energy is not None:
-            energy = self._energy, conversion(description.units[self._energy], "eV")
-            self._outputs |= {"energy": energy, "free_energy": energy}
-            if expose_shares(model, self._energy):
-                self._outputs["energies"] = per_atom_key(self._energy), energy[1]
-        net = model.representation
-        self._fields = net.fields if isinstance(net, CCN) else None
-        smooth = self._energy is not None and self._fields is None
-        self.properties = [*self._outputs, *(sorted(DERIVATIVES) if smooth else ())]
-
-        trained = {name: ase_unit(unit) for name, unit in description.units.items()}
-        self.units = {name: _UNITS.get(name) or trained[name] for name in self.properties}
+        catalog = self._catalog = Catalog(description, model)
+        self.properties, self.units, self.refusal = (
+            list(catalog.units),
+            catalog.units,
+            catalog.refusal,
+        )
+        self.targets, self.usual_properties = catalog.targets, catalog.usual
         self.conditions = set(description.conditions)
+        self._neighbors = PairFinder(description.cutoff, _SKIN / self._length)
+        net = model.representation
+        self._reads_bonds = isinstance(net, CCN) and net.fields.bonds == "given"
 
         # Derivatives are taken only on demand, and in the same way for every model.
         model.input_modules = _without(model.input_modules, atomistic.Strain)
@@ -112,53 +87,6 @@ class Predictor:
         self._resident = None
         if graph.available(self.device) and replayable(model):
             self._resident = Resident(self.device, description.cutoff, self._neighbors.skin)
-
-    def _register(self, module: nn.Module) -> None:
-        if isinstance(module, atomistic.Forces | ForceHead):
-            self._energy = module.energy_key
-            for name in module.model_outputs:
-                self._outputs.pop(name, None)
-        elif isinstance(module, SpatialExtentHead):
-            self._needs_origin.add(module.output_key)
-        elif isinstance(module, atomistic.Polarizability):
-            self._needs_origin.add(module.polarizability_key)
-        elif isinstance(module, DipoleHead):
-            self._register_dipole(module.output_key, module.magnitude)
-            if "dipole" in self._outputs:
-                self._outputs["charges"] = keys.partial_charges, 1.0
-        elif isinstance(module, atomistic.DipoleMoment):
-            self._register_dipole(module.dipole_key, module.predict_magnitude)
-
-    def _register_dipole(self, name: str, magnitude: bool) -> None:
-        self._needs_origin.add(name)
-        # Trained on lengths alone, the vector and the charges could have either sign.
-        if not magnitude and name in self._outputs:
-            self._outputs["dipole"] = self._outputs[name]
-
-    @property
-    def targets(self) -> dict[str, str | None]:
-        """The properties that labels can be compared with, and the units that training had."""
-        targets = dict(self.description.units)
-        if "dipole" in self._outputs:
-            targets["dipole"] = targets.pop(self._outputs["dipole"][0])
-        if self._energy is not None:
-            targets["energy"] = targets[self._energy]
-        return {name: unit for name, unit in targets.items() if name in self.properties}
-
-    @property
-    def usual_properties(self) -> list[str]:
-        """The targets, and the derivatives unless training had only equilibrium structures."""
-        more = ["charges"] + ["forces", "stress"] * (not self.description.equilibrium_only)
-        return [name for name in self.properties if name in self.targets or name in more]
-
-    def refusal(self, names: Collection[str]) -> str | None:
-        """Why the model cannot give all of `names`, if it cannot."""
-        if not (unknown := set(names) - set(self.properties)):
-            return None
-        reason = f"it predicts {', '.join(self.properties)}"
-        if self._fields is not None and unknown & DERIVATIVES:
-            reason = NO_FORCES
-        return f"the model does not predict {', '.join(sorted(unknown))}; {reason}"
 
     def predict(
         self, frames: Iterable[Atoms], properties: Collection[str] | None = None
@@ -230,7 +158,7 @@ class Predictor:
 
     def _structure(self, atoms: Atoms, first: bool) -> Structure:
         structure, cutoff = Structure.of(atoms, self.description), self.description.cutoff
-        if self._fields is not None and self._fields.bonds == "given":
+        if self._reads_bonds:
             structure = structure.with_bonds(atoms)
         if not cutoff:
             return structure
@@ -249,9 +177,11 @@ class Predictor:
         """From a float64 batch to its results, in float64 and in ASE's units."""
         differentiate = bool(wanted & {"forces", "stress"})
         batch, outputs = self._evaluate(batch, differentiate)
-        sources = {name: self._outputs[name] for name in wanted & self._outputs.keys()}
+        sources = {
+            name: self._catalog.outputs[name] for name in wanted & self._catalog.outputs.keys()
+        }
         if differentiate:
-            key, factor = self._outputs["energy"]
+            key, factor = self._catalog.outputs["energy"]
             with_stress = has_volume and "stress" in wanted
             with torch.enable_grad():
                 derivatives = forces_and_stress(outputs[key], batch, with_stress)
@@ -292,7 +222,7 @@ class Predictor:
     def _finish(self, name: str, value: np.ndarray, structure: Structure) -> Any:
         if name == "stress":
             return full_3x3_to_voigt_6_stress(value) if structure.has_volume else None
-        if name in self._outputs and self._outputs[name][0] in self._needs_origin:
+        if self._catalog.needs_origin(name):
             if structure.is_periodic:
                 return None
             if value.shape == (3,):  # an ion's dipole depends on the origin, which was moved
@@ -305,7 +235,7 @@ class Predictor:
             raise ValueError(
                 f"a Hessian of {structure.n_atoms} atoms is past the limit of {_MAX_HESSIAN_ATOMS}"
             )
-        key, factor = self._outputs["energy"]
+        key, factor = self._catalog.outputs["energy"]
         size = 3 * structure.n_atoms
         n_copies = max(1, min(size, self._batch_size // 2 // structure.size))
         batch, outputs = self._evaluate(join([structure] * n_copies), differentiate=True)

@@ -170,10 +170,16 @@ class Resident:
     def _search(self, structure: Structure) -> tuple[Tensor, Tensor]:
         positions, cell, pbc = (structure.arrays[key] for key in (keys.R, keys.cell, keys.pbc))
         box = self._finder.checked_box(positions, cell[0], pbc)
+
+        def search_on(device: torch.device) -> tuple[Tensor, Tensor]:
+            points, lattice = (
+                torch.tensor(positions, device=device),
+                torch.tensor(box, device=device),
+            )
+            pairs, shifts = self._finder.search(points, lattice, pbc, "PS")
+            return pairs.to(self.device, torch.int64), shifts.to(self.device, torch.int64)
+
         if structure.n_atoms >= _ATOMS_TO_SEARCH_ON_DEVICE and self.search_path.works:
             with self.search_path.attempt():
-                on_device = (torch.from_numpy(each).to(self.device) for each in (positions, box))
-                pairs, shifts = self._finder.search(*on_device, pbc, "PS")
-                return pairs.long(), shifts.long()
-        pairs, shifts = self._finder.search(positions, box, pbc, "PS")
-        return tuple(torch.from_numpy(a.astype(np.int64)).to(self.device) for a in (pairs, shifts))  # type: ignore[return-value]
+                return search_on(self.device)
+        return search_on(torch.device("cpu"))

@@ -16,7 +16,7 @@ def predict_stream(
 
     If reading fails, what was read before is still predicted.
     """
-    chunk, size, source = [], 0, iter(samples)
+    chunk, size, source = list[Sample](), 0, iter(samples)
     while True:
         try:
             sample = next(source, None)

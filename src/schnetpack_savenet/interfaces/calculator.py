@@ -10,8 +10,8 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
 from ..data.bonds import graph_of
+from ..inference.catalog import DERIVATIVES, why_missing
 from ..inference.loading import Source, load_model
-from ..inference.predictor import DERIVATIVES, why_missing
 from ..inference.structures import conditions_of
 
 

@@ -9,8 +9,9 @@ from ase.stress import voigt_6_to_full_3x3_stress
 from schnetpack import properties
 from schnetpack.md.calculators import MDCalculator
 
+from ..inference.catalog import PER_ATOM, why_missing
 from ..inference.loading import load_model
-from ..inference.predictor import PER_ATOM, Result, why_missing
+from ..inference.predictor import Result
 
 
 def as_tensors(results: Sequence[Result], names: Sequence[str]) -> dict[str, torch.Tensor]:

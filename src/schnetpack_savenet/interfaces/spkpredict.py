@@ -29,7 +29,7 @@ class PredictionRunner:
         [self.writer], self.batch_size = callbacks, batch_size
 
     def predict(self, model: Any, dataloaders: Any, ckpt_path: str | None = None) -> None:
-        predictor, results, sizes = load_model(ckpt_path or "."), [], []
+        predictor, results, sizes = load_model(ckpt_path or "."), [], list[int]()
         names = list(predictor.description.units)
         for frames in batched(read_structures(dataloaders.dataset.path), self.batch_size):
             results += predictor.predict(frames, names)

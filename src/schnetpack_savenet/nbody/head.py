@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ..heads.dipole import VectorDecoder
 from ..ops.precision import full_precision
-from .inputs import VELOCITIES
+from .inputs import HANDEDNESS, VELOCITIES
 
 
 class MotionHead(nn.Module):
@@ -39,6 +39,7 @@ class MotionHead(nn.Module):
         with full_precision(s):
             axes = self.factors(v)
             axes = axes * (1 + axes.square().sum(dim=1, keepdim=True)).rsqrt()
+            axes = axes * inputs[HANDEDNESS][:, :, None]
             once = torch.linalg.cross(axes, velocities[:, :, None], dim=1)
             twice = torch.linalg.cross(axes, once, dim=1)
             carried = velocities[:, :, None].expand_as(axes)

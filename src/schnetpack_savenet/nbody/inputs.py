@@ -10,6 +10,9 @@ from ..representation.extras import ATOM_SCALARS, ATOM_VECTORS, PAIR_SCALARS, PA
 
 VELOCITIES = "velocities"  # (n_particles, 3)
 CHARGE_PRODUCTS = "charge_products"  # (n_pairs,), in the order of `FullGraph`
+# (n_particles, 1): the sign of every cross product. Flipping it amounts to showing the model a
+# sample's mirror image, which is as likely as the sample. Training does that at random.
+HANDEDNESS = "_handedness"
 
 
 def charge_products(charges: np.ndarray) -> np.ndarray:
@@ -28,7 +31,12 @@ class ParticleInputs(nn.Module):
         both = torch.cat([x, v], dim=1)
         means = sum_per_structure(inputs, both) / inputs[properties.n_atoms][:, None]
         center, drift = means[inputs[properties.idx_m]].chunk(2, dim=1)
-        vectors = torch.stack([v, x - center, torch.linalg.cross(x - center, v), 3 * drift], dim=2)
+        signs = torch.ones_like(means[:, :1])
+        if self.training:
+            signs = 2 * signs.bernoulli_(0.5) - 1
+        inputs[HANDEDNESS] = signs[inputs[properties.idx_m]]
+        angular = inputs[HANDEDNESS] * torch.linalg.cross(x - center, v)
+        vectors = torch.stack([v, x - center, angular, 3 * drift], dim=2)
         lengths = torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
         inputs[ATOM_SCALARS] = lengths[:, 0, :3].log1p()
         inputs[ATOM_VECTORS] = vectors * (1 + lengths.square() / 4).rsqrt()

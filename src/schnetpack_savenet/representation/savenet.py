@@ -187,7 +187,7 @@ class SaVeNet(nn.Module):
         for layer in self.layers:
             (s, v), x = layer(ops, s, v, x), None
         inputs["scalar_representation"] = s
-        inputs["vector_representation"] = v
+        inputs["vector_representation"] = cast(Tensor, v)
         return inputs
 
     def _operators(self, inputs: dict[str, Tensor]) -> Operators:
@@ -195,7 +195,7 @@ class SaVeNet(nn.Module):
         idx_i, idx_j = inputs[properties.idx_i].long(), inputs[properties.idx_j].long()
         sizes = 5, 13, self.n_atom_basis, self.frame_map.in_features
         settings = self.radial_basis, self.cutoff, self.norm_epsilon
-        layout = sizes, type(self.radial_basis), self.radial_basis.n_rbf, settings[1:]
+        layout = sizes, type(self.radial_basis).__name__, str(self.radial_basis.n_rbf), settings[1:]
         kernels = kernels_for(r_ij, self.backend, layout, lambda: Trial.random(sizes, *settings))
         extras = self.extras.pair_inputs(inputs)
         if (half := mirrored(idx_i, idx_j, r_ij) if kernels is cpu else None) is not None:

@@ -19,13 +19,18 @@ from .targets import sizes_key
 class Comparison:
     targets: Mapping[str, str]  # the label that each output is trained on
     incomplete: Collection[str]  # the labels that some structures lack
+    conditions: Collection[str] = ()  # that the model takes, whether or not the data states them
 
     def select(self, batch: Batch) -> Batch:
         """`batch` with the structures and atoms that count for each label, unless all do.
 
         They are found on the host, before the transfer: a mask would make it wait for the GPU.
         """
-        n_atoms = batch[properties.n_atoms]
+        n_atoms, charge = batch[properties.n_atoms], properties.total_charge
+        if self.conditions:  # neutral, in the lowest multiplicity
+            electrons = batch[properties.idx_m].bincount(batch[properties.Z].double())
+            charges = batch.setdefault(charge, torch.zeros_like(electrons))
+            batch.setdefault(properties.spin_multiplicity, 1 + (electrons - charges.round()) % 2)
         for label in self.targets.values():
             if label in self.incomplete or FILLER in batch:
                 counts = torch.ones(len(n_atoms), dtype=torch.bool)

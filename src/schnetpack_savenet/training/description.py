@@ -63,7 +63,7 @@ def describe(
         elements=elements,
         conditions=conditions,
         equilibrium_only=data.equilibrium_only,
-        record={"data": data.name, "n_train": len(data.train_dataset)},
+        record={"data": data.title, "n_train": len(data.train_dataset)},
     )
 
 

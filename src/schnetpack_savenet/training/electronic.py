@@ -11,13 +11,18 @@ from ..representation.savenet import SaVeNet
 from .description import conditions_in
 
 
+def embedded(model: Any) -> list[str]:
+    """The conditions that are inputs of `model`."""
+    embeddings = getattr(model.representation, "electronic_embeddings", ())
+    return [each.property_key for each in embeddings if isinstance(each, ElectronicEmbedding)]
+
+
 def add_embeddings(model: Any, architecture: dict[str, Any], data: CachedDataModule) -> None:
     """A new embedding starts at zero, so a pretrained model is not disturbed."""
     if not isinstance(net := model.representation, SaVeNet | CCN):
         return
-    seen = {getattr(each, "property_key", None) for each in net.electronic_embeddings}
     for name, values in conditions_in(data).items():
-        if len(values) > 1 and name not in seen:
+        if len(values) > 1 and name not in embedded(model):
             arguments = {
                 "property_key": name,
                 "num_features": net.embedding(data.train_dataset[0][properties.Z]).shape[1],

@@ -16,10 +16,11 @@ from ..heads.dipole import DipoleHead
 from ..heads.scalar import ScalarHead
 from ..inference import architecture as architectures
 from ..inference import model_file
+from ..inference.catalog import TOTAL_ENERGIES
 from ..inference.model_file import Description
-from ..inference.predictor import TOTAL_ENERGIES
 from ..inference.structures import narrow
 from ..units import to_ase
+from .electronic import embedded
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +30,8 @@ class Pretrained:
 
     def __init__(self, name: str, launch_dir: Path) -> None:
         path = launch_dir / Path(name).expanduser()
-        self.path = path = path if path.exists() or not model_file.card_of(name) else name  # type: ignore[assignment]
-        self.description, self.model = model_file.load(path)
+        self.path = path if path.exists() or not model_file.card_of(name) else name
+        self.description, self.model = model_file.load(self.path)
 
     def adopt(self, architecture: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """A model with this representation and the heads of `architecture`, and its config."""
@@ -69,7 +70,12 @@ class Pretrained:
                 if head.output_key in data.database.load_properties:
                     _refit_references(model, head, data)
         elements = sorted({*new.elements, *self.description.elements})
-        return dataclasses.replace(new, elements=elements)
+        conditions = dict(new.conditions)
+        for name in embedded(self.model):
+            conditions[name] = sorted(
+                {*conditions.get(name, ()), *self.description.conditions[name]}
+            )
+        return dataclasses.replace(new, elements=elements, conditions=conditions)
 
     def _counterpart(self, head: Any) -> Any:
         for old in self.model.output_modules:  # type: ignore[union-attr]

@@ -26,7 +26,7 @@ from ..representation.ccn.network import CCN
 from ..representation.savenet import NOISE_LEFT, noise_left
 from .comparison import Comparison
 from .description import describe, settle_graph
-from .electronic import add_embeddings
+from .electronic import add_embeddings, embedded
 from .fine_tuning import Pretrained
 from .losses import Losses, touching
 from .muon import Muon
@@ -100,6 +100,9 @@ class Task(AtomisticTask):
         self._choose_targets(data)
         if self.electronic_inputs:
             add_embeddings(self.model, self.architecture, data)
+        incomplete = data.incomplete_labels(self._targets.values())
+        self._comparison = Comparison(self._targets, incomplete, embedded(self.model))
+        data.finish_batch = self._comparison.select
         settle_graph(self.model, self.architecture, data)
         self.description = describe(self.model, self.architecture, self._targets, data)
         self.model.initialize_transforms(data)
@@ -123,7 +126,6 @@ class Task(AtomisticTask):
         }
         if not data.train_dataset.stages.per_structure:  # those might make labels
             next(data.scan(list(self._targets.values())))
-        self._comparison = Comparison(self._targets, data.incomplete_labels(self._targets.values()))
 
     # Steps
 

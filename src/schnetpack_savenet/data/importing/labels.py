@@ -83,9 +83,7 @@ def label_of(quantity: str, key: str, raw: Any, unit: str, atoms: Atoms) -> np.n
         raise ValueError(f"{key} has shape {value.shape}, but the {quantity} must be {expected}")
 
     if quantity == "spin" and (value < 1 or value % 1):
-        raise ValueError(
-            f"{key} is {raw}, which is no multiplicity; pass over it with {spelled('spin_key')} none"
-        )
+        raise ValueError(f"{key} is {raw}, no multiplicity; give 'none' for {spelled('spin_key')}")
     if quantity == "stress":
         return _stress(value, key, unit, atoms)
     if quantity == "dipole" and atoms.pbc.any():

@@ -115,7 +115,7 @@ class Import:
             raise DataError(f"{path} holds no frames")
 
     def _convert(self, frame: Frame, report: FileReport) -> tuple[Atoms, dict[str, np.ndarray]]:
-        atoms, data = structure_of(frame, self.options), {}
+        atoms, data = structure_of(frame, self.options), dict[str, np.ndarray]()
         if frame.atoms.has("implicit_hydrogens"):  # other programs' `bonds` may mean anything
             data |= stated_bonds(frame.atoms)
         for quantity, key in report.keys.find(frame.fields).items():

@@ -86,10 +86,10 @@ class CCN(nn.Module):
         self.mixes = nn.ModuleList(
             nn.Linear(n_channels, n_terms * n_channels, bias=False) for _ in range(n_interactions)
         )
-        for mix in self.mixes:
-            nn.init.normal_(
-                mix.weight, std=(n_terms * n_channels * (4 if order == 2 else 1)) ** -0.5
-            )  # type: ignore[arg-type]
+        # In second order, most terms also sum over an atom's three or so links.
+        spread = (n_terms * n_channels * (4 if order == 2 else 1)) ** -0.5
+        for weight in self.mixes.parameters():
+            nn.init.normal_(weight, std=spread)
         self.biases = nn.ParameterList(torch.zeros(n_channels) for _ in range(n_interactions))
         self.pairs = PairFeatures(n_channels, self.reach) if geometry else None
         self.pair_maps = nn.ModuleList(
@@ -119,7 +119,7 @@ class CCN(nn.Module):
         features = self.activation(features)
         yield level, features
         widest = fields.level(self.reach)
-        pairs = self.pairs and self.pairs(widest, host[properties.Z], host[properties.R])
+        pairs = self.pairs(widest, host[properties.Z], host[properties.R]) if self.pairs else None
         for number, (mix, bias) in enumerate(zip(self.mixes, self.biases, strict=True), 1):
             last, level = level, widest if number >= self.reach else fields.level(number)
             contraction = BY_ORDER[self.order](last, level)
