@@ -13,7 +13,7 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/qm9_energies.py runs/demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-gpu: $(VENV)/installed
 	$(BIN)/pytest tests/gpu

@@ -21,7 +21,8 @@ import literal_ccn
 
 JOB = ["experiment=qm9", "model/representation=ccn", "data.num_val=0", "data.num_test=0"]
 JOB += ["data.num_train=2000", "data.transforms=[]", "model.input_modules=[]"]
-SETTINGS = {"n_channels": 16, "n_atom_basis": 16, "geometry": False, "activation": "leaky_relu"}
+SETTINGS = {"n_channels": 16, "n_atom_basis": 16, "activation": "leaky_relu"}
+SETTINGS |= {"geometry": False, "pair_features": False}
 
 
 class Literal(torch.nn.Module):

@@ -145,7 +145,9 @@ def test_decalin_against_bicyclopentyl(order, n_levels, apart):
 def test_geometry_counts_only_when_asked_for(order):
     frames = [rattled("CH3CH2OH", seed) for seed in range(2)]
     for geometry in (False, True):
-        features = ccn(order, geometry=geometry)(batch_of(frames))["scalar_representation"]
+        features = ccn(order, geometry=geometry, pair_features=True)(batch_of(frames))[
+            "scalar_representation"
+        ]
         assert torch.allclose(*features.chunk(2)) != geometry
 
 

@@ -18,7 +18,9 @@ from schnetpack_savenet.data.importing.table import Table
 
 def read(path):
     table = Table(path)
-    return [atoms.info["smiles"] for atoms in table.molecules()], table.numbers(1)
+    return [atoms.info["smiles"] for atoms in table.molecules()], table.numbers(
+        table.target_column("target")
+    )
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,7 @@ def read(path):
         "smiles,y\nCCO,1.5\nC#N,-2\n",
         "\ufeffSMILES,y\r\nCCO,1.5\r\nC#N,-2\r\n,\r\n\r\n",
         "smiles;y, in %\nCCO;1,5\nC#N;\N{MINUS SIGN}2\n",
+        "Results of May,\n# by B3LYP\n\nsmiles,y,remark\nCCO,1.5,good\nC#N,-2,",
         "sep=;\nsmiles;y\nCCO;1,5\nC#N;-2",
         'Canonical SMILES\ty\tname\n CCO \t1.5\t"two\nlines"\nC#N\t-2e0\n',
         '"smiles","y",\r"CCO", "1,5",\r"C#N","-2",\r',

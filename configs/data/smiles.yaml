@@ -10,7 +10,7 @@ import_dir: ${run.data_dir}
 property_name: ${globals.property}
 unit: null
 smiles_column: null  # by default the one with "smiles" in its name
-target_column: null  # by default the one named as globals.property, or the only other one
+target_column: null  # by default the one named as globals.property, or the only other with numbers
 
 # Counts or fractions. The rest train.
 num_train: null

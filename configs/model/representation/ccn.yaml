@@ -9,6 +9,7 @@ n_channels: 48
 n_interactions: 3
 n_atom_basis: 128
 geometry: ${oc.select:globals.geometry,true}
+pair_features: true
 n_shells: ${oc.select:globals.n_shells,0}
 bonds: auto
 activation: silu

@@ -72,7 +72,7 @@ def predict(
     records = ([Record.of(s.origin, s.atoms, r, units) for s, r in c] for c in job.chunks(names))
     first = next(records)  # an input that cannot be read at all leaves the output as it was
     if not first:
-        next(records)
+        next(records, None)
     output.parent.mkdir(parents=True, exist_ok=True)
     output.unlink(missing_ok=True)
     try:

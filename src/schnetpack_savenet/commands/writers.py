@@ -18,6 +18,7 @@ from ..data.importing.table import NUMBER
 from ..inference.catalog import PER_ATOM
 
 ERROR = "prediction_error"
+_MAX_HELD_ROWS = 100_000
 _COMPONENTS = {(3,): "x y z", (6,): "xx yy zz yz xz xy", (3, 3): "xx xy xz yx yy yz zx zy zz"}
 
 
@@ -95,8 +96,7 @@ def _write_csv(path: Path, chunks: Chunks, units: Units) -> None:
     """A row for each structure. Of per-atom values it has only the largest force."""
     with path.open("w", newline="", encoding="utf-8-sig") as file:  # the mark is for Excel
         writer, columns = csv.writer(file), list[str]()
-        for chunk in chunks:
-            rows = [dict(_cells(record)) for record in chunk]
+        for rows in _from_a_success([dict(_cells(record)) for record in each] for each in chunks):
             if rows and not columns:
                 columns = [*{name: None for row in rows for name in row if name != ERROR}, ERROR]
                 writer.writerow(map(_as_text, [*columns, "other_fields"]))
@@ -104,6 +104,21 @@ def _write_csv(path: Path, chunks: Chunks, units: Units) -> None:
                 cells = [row.pop(name, "") for name in columns]
                 writer.writerow(map(_as_text, [*cells, _json(row) if row else ""]))
             file.flush()
+
+
+def _from_a_success(chunks: Iterator[list[dict[str, Any]]]) -> Iterator[list[dict[str, Any]]]:
+    """The first chunks as one, up to one with a prediction: the header is made from it."""
+    first: list[dict[str, Any]] = []
+    try:
+        for chunk in chunks:
+            first += chunk
+            if any(ERROR not in row for row in chunk) or len(first) > _MAX_HELD_ROWS:
+                break
+    except ValueError:
+        yield first
+        raise
+    yield first
+    yield from chunks
 
 
 def _cells(record: Record) -> Iterator[tuple[str, Any]]:

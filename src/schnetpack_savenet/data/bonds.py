@@ -1,5 +1,6 @@
 """A molecule's bonds: as its source states them, or perceived from covalent radii."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,9 @@ def from_smiles(smiles: str) -> Atoms:
     with rdBase.BlockLogs():
         # RDKit passes over other characters at either end.
         molecule = (
-            Chem.MolFromSmiles(smiles.strip(), settings) if smiles.strip().isascii() else None
+            Chem.MolFromSmiles(smiles.strip(), settings)
+            if re.fullmatch(r"\s*[ -~]+\s*", smiles)
+            else None
         )
     if molecule is None or not molecule.GetNumAtoms():
         raise ValueError(f"{smiles!r} is not a valid SMILES")

@@ -18,6 +18,7 @@ type Array = NDArray[Any]
 _MAX_DENSITY = 1.5
 _MIN_CELL_HEIGHT = 0.2  # Å
 MIN_DISTANCE = 0.01  # Å
+SMALL = 80  # atoms
 
 
 class PairFinder:
@@ -43,6 +44,20 @@ class PairFinder:
             raise ValueError(f"atoms {first} and {second} coincide: {distances.min():.2g} apart")
         i, j = pairs.T.astype(np.int64, order="C")
         return i, j, shifts @ box
+
+    def in_molecules(self, positions: Array, n_atoms: Array) -> tuple[Array, Array, Array]:
+        """The same for a batch of small molecules, by trying all pairs within each. For up to
+        `SMALL` atoms that takes less time than a call to vesin.
+        """
+        later = np.repeat(n_atoms.cumsum(), n_atoms) - np.arange(1, len(positions) + 1)
+        i = np.repeat(np.arange(len(positions)), later)
+        j = i + 1 + np.arange(len(i)) - np.repeat(later.cumsum() - later, later)
+        squares = sum((axis.take(i) - axis.take(j)) ** 2 for axis in positions.T.copy())
+        if not (np.isfinite(positions).all() and np.all(squares >= self.min_distance**2)):
+            raise ValueError("atoms coincide, or the positions hold NaN or infinity")
+        near = squares < self.cutoff**2
+        i, j = i[near], j[near]
+        return np.concatenate([i, j]), np.concatenate([j, i]), np.zeros((2 * len(i), 3))
 
     def checked_box(self, positions: Array, cell: Array, pbc: Array) -> Array:
         """The box for `search`, unless the structure is one that must not be searched."""

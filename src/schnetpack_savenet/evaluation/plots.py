@@ -31,7 +31,8 @@ def plot_errors(
         parity, spread = (figure.add_subplot(grid[2 * row + n, column]) for n in range(2))
         (labels, predicted), summary, unit = each.points(), each.summary(), pretty(units[name])
         in_unit = f" / {unit}" if unit else ""
-        parity.axline((labels[0], labels[0]), slope=1, color="grey", linewidth=0.8)
+        parity.axline((labels[0], labels[0]), slope=1, color="grey", linewidth=0.8, zorder=0)
+        parity.ticklabel_format(useOffset=False)
         parity.scatter(labels, predicted, s=8, alpha=0.7 if len(labels) < 500 else 0.3, lw=0)
         parity.set(xlabel=f"label{in_unit}", ylabel=f"prediction{in_unit}")
         title = f"{name}\nMAE {summary['mae']:.3g}, RMSE {summary['rmse']:.3g} {unit}"

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from schnetpack import atomistic
 from schnetpack import properties as keys
 from torch import Tensor, nn
 
-from ..data.neighbors import PairFinder
+from ..data.neighbors import SMALL, PairFinder
 from ..heads.forces import LEAVES, ForceHead, forces_and_stress
 from ..replay import graph
 from ..replay.padding import replayable
@@ -24,7 +24,7 @@ from .catalog import DERIVATIVES, PER_ATOM, Catalog
 from .context import prediction_context
 from .model_file import Description
 from .resident import Arrays, Resident
-from .structures import Structure, join, narrow
+from .structures import Structure, join, join_with_pairs, narrow
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,6 @@ type Result = dict[str, Any]
 type Tensors = dict[str, Tensor]
 
 _PAIRS_PER_BATCH = {"cpu": 20_000, "cuda": 500_000}
-_PAIRS_PER_ATOM_OF_A_GRAPH = 16  # what a CCN's fields count as
 _MAX_RESIDENT_ATOMS = 20_000  # of several structures; more go batch by batch
 _MAX_HESSIAN_ATOMS = 5000  # 1.8 GB
 _SKIN = 0.5  # Å
@@ -62,11 +61,8 @@ class Predictor:
         self._warned = False
 
         catalog = self._catalog = Catalog(description, model)
-        self.properties, self.units, self.refusal = (
-            list(catalog.units),
-            catalog.units,
-            catalog.refusal,
-        )
+        self.properties, self.units = list(catalog.units), catalog.units
+        self.refusal = catalog.refusal
         self.targets, self.usual_properties = catalog.targets, catalog.usual
         self.conditions = set(description.conditions)
         self._neighbors = PairFinder(description.cutoff, _SKIN / self._length)
@@ -119,8 +115,10 @@ class Predictor:
     ) -> list[Result]:
         """A model may refuse a batch, as a CCN does for one bad graph or for too many in all."""
         if len(group) == 1:
-            with _naming(first, frames[first]):
+            try:
                 return self._results(group, wanted, self._arrays(group, wanted))
+            except ValueError as error:
+                raise _named(error, first, frames[first]) from None
         with suppress(ValueError):
             return self._results(group, wanted, self._arrays(group, wanted))
         half = len(group) // 2
@@ -134,8 +132,10 @@ class Predictor:
             return None
         group = []
         for number, atoms in enumerate(frames):
-            with _naming(number, atoms):
+            try:
                 group.append(Structure.of(atoms, self.description))
+            except ValueError as error:
+                raise _named(error, number, atoms) from None
 
         def plainly() -> Arrays:
             return self._arrays([each.with_pairs(self._neighbors) for each in group], wanted)
@@ -144,26 +144,32 @@ class Predictor:
         arrays = self._resident(group, frozenset(wanted), evaluate, plainly)
         return None if arrays is None else self._results(group, wanted, arrays)
 
-    def _groups(self, frames: Iterable[Atoms]) -> Iterator[list[Structure]]:
+    def _groups(self, frames: Sequence[Atoms]) -> Iterator[list[Structure]]:
         group, size = [], 0
         for number, atoms in enumerate(frames):
-            with _naming(number, atoms):
-                group.append(self._structure(atoms, first=number == 0))
-            size += max(group[-1].size, group[-1].n_atoms * _PAIRS_PER_ATOM_OF_A_GRAPH)
+            try:
+                group.append(self._structure(atoms, alone=len(frames) == 1))
+            except ValueError as error:
+                raise _named(error, number, atoms) from None
+            size += group[-1].size
             if size >= self._batch_size:
                 yield group
                 group, size = [], 0
         if group:
             yield group
 
-    def _structure(self, atoms: Atoms, first: bool) -> Structure:
+    def _structure(self, atoms: Atoms, alone: bool) -> Structure:
+        """One that comes alone is likely that of the last call, moved a little."""
         structure, cutoff = Structure.of(atoms, self.description), self.description.cutoff
         if self._reads_bonds:
             structure = structure.with_bonds(atoms)
-        if not cutoff:
+        if not cutoff or not (alone or structure.is_periodic or len(atoms) > SMALL):
             return structure
-        # In a simulation, the first structure is that of the last call, moved a little.
-        return structure.with_pairs(self._neighbors if first else PairFinder(cutoff))
+        return structure.with_pairs(self._neighbors if alone else PairFinder(cutoff))
+
+    def _join(self, group: Sequence[Structure]) -> Tensors:
+        cutoff = self.description.cutoff
+        return join_with_pairs(group, PairFinder(cutoff)) if cutoff else join(group)
 
     def _evaluate(self, batch: Tensors, differentiate: bool) -> tuple[Tensors, Tensors]:
         """The model's inputs, with what it added to them, and its outputs."""
@@ -194,7 +200,7 @@ class Predictor:
         }
 
     def _arrays(self, group: Sequence[Structure], wanted: set[str]) -> Arrays:
-        tensors = self._tensors(wanted, any(each.has_volume for each in group), join(group))
+        tensors = self._tensors(wanted, any(each.has_volume for each in group), self._join(group))
         return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
 
     def _results(
@@ -204,30 +210,35 @@ class Predictor:
             if not np.isfinite(array).all():
                 raise FloatingPointError(f"the model gives NaN or infinity for {name}")
 
-        results, start = [], 0
-        for number, structure in enumerate(group):
-            own, result = slice(start, start + structure.n_atoms), {}
-            for name, array in arrays.items():
-                value = (
-                    array[own] if name in PER_ATOM or len(array) != len(group) else array[number]
-                )
-                if (value := self._finish(name, value, structure)) is not None:
+        results: list[Result] = [{} for _ in group]
+        ends = np.cumsum([each.n_atoms for each in group])
+        for name, array in arrays.items():
+            per_atom = name in PER_ATOM or len(array) != len(group)
+            values = (
+                np.split(array, ends[:-1])
+                if per_atom
+                else array.tolist()
+                if array.ndim == 1
+                else array
+            )
+            plain = name != "stress" and not self._catalog.needs_origin(name)
+            for result, value, structure in zip(results, values, group, strict=True):
+                if plain or (value := self._finish(name, value, structure)) is not None:
                     result[name] = value
-            if "hessian" in wanted:
+        if "hessian" in wanted:
+            for result, structure in zip(results, group, strict=True):
                 result["hessian"] = self._hessian(structure)
-            results.append(result)
-            start = own.stop
         return results
 
-    def _finish(self, name: str, value: np.ndarray, structure: Structure) -> Any:
+    def _finish(self, name: str, value: Any, structure: Structure) -> Any:
+        """The stress, or a property that needs an origin; None if the structure cannot have it."""
         if name == "stress":
             return full_3x3_to_voigt_6_stress(value) if structure.has_volume else None
-        if self._catalog.needs_origin(name):
-            if structure.is_periodic:
-                return None
-            if value.shape == (3,):  # an ion's dipole depends on the origin, which was moved
-                return value + structure.charge * structure.center
-        return float(value) if value.ndim == 0 else value
+        if structure.is_periodic:
+            return None
+        # An ion's dipole depends on the origin, which was moved.
+        is_vector = isinstance(value, np.ndarray) and value.shape == (3,)
+        return value + structure.charge * structure.center if is_vector else value
 
     def _hessian(self, structure: Structure) -> np.ndarray:
         """(3 n_atoms, 3 n_atoms). Each copy of the structure in a batch yields one row per pass."""
@@ -238,7 +249,7 @@ class Predictor:
         key, factor = self._catalog.outputs["energy"]
         size = 3 * structure.n_atoms
         n_copies = max(1, min(size, self._batch_size // 2 // structure.size))
-        batch, outputs = self._evaluate(join([structure] * n_copies), differentiate=True)
+        batch, outputs = self._evaluate(self._join([structure] * n_copies), differentiate=True)
         hessian = np.empty((size, size))
         with torch.enable_grad():
             forces = forces_and_stress(outputs[key], batch, False, create_graph=True)[keys.forces]
@@ -250,13 +261,8 @@ class Predictor:
         return (hessian + hessian.T) * (-0.5 * factor / self._length**2)
 
 
-@contextmanager
-def _naming(number: int, atoms: Atoms) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        formula = atoms.get_chemical_formula() or "empty"
-        raise ValueError(f"structure {number} ({formula}): {error}") from None
+def _named(error: ValueError, number: int, atoms: Atoms) -> ValueError:
+    return ValueError(f"structure {number} ({atoms.get_chemical_formula() or 'empty'}): {error}")
 
 
 def _precision(dtype: str | torch.dtype) -> torch.dtype:

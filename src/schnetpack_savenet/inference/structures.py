@@ -11,10 +11,11 @@ from schnetpack import properties
 from torch import Tensor
 
 from ..data.bonds import NO_BONDS, stated_bonds
-from ..data.neighbors import PairFinder
+from ..data.neighbors import SMALL, PairFinder
 from ..units import conversion
 from .model_file import Description
 
+_PAIRS = properties.idx_i, properties.idx_j, properties.offsets
 # The keys of `atoms.info` that state each condition.
 _INFO_KEYS = {
     properties.total_charge: ("total_charge", "charge"),
@@ -46,7 +47,7 @@ class Structure:
     def of(cls, atoms: Atoms, description: Description) -> "Structure":
         if len(atoms) == 0:
             raise ValueError("it has no atoms")
-        if unseen := set(atoms.numbers.tolist()) - set(description.elements):
+        if unseen := set(atoms.numbers.tolist()).difference(description.elements):
             raise ValueError(
                 f"it contains {_symbols(unseen)}, but the model was trained on "
                 f"{_symbols(description.elements)}"
@@ -61,13 +62,14 @@ class Structure:
             properties.cell: cell[None],
             properties.pbc: atoms.pbc.copy(),
         }
-        return cls(arrays, center, bool(cell.any() and abs(np.linalg.det(cell)) > 1e-12))
+        return cls(
+            arrays, center, bool(np.count_nonzero(cell) and abs(np.linalg.det(cell)) > 1e-12)
+        )
 
     def with_pairs(self, finder: PairFinder) -> "Structure":
         arrays = self.arrays
         found = finder(arrays[properties.R], arrays[properties.cell][0], arrays[properties.pbc])
-        names = properties.idx_i, properties.idx_j, properties.offsets
-        return replace(self, arrays=arrays | dict(zip(names, found, strict=True)))
+        return replace(self, arrays=arrays | dict(zip(_PAIRS, found, strict=True)))
 
     def with_bonds(self, atoms: Atoms) -> "Structure":
         """For a CCN that reads them. `atoms` is what the structure was made of."""
@@ -88,11 +90,14 @@ class Structure:
     @property
     def size(self) -> int:
         """A measure of the work and the memory that it takes."""
-        return self.n_atoms + len(self.arrays.get(properties.idx_i, ()))
+        pairs = self.arrays.get(properties.idx_i)
+        return self.n_atoms + (
+            min(self.n_atoms, SMALL) * self.n_atoms if pairs is None else len(pairs)
+        )
 
     @property
     def is_periodic(self) -> bool:
-        return bool(self.arrays[properties.pbc].any())
+        return bool(np.count_nonzero(self.arrays[properties.pbc]))
 
     @property
     def charge(self) -> float:
@@ -122,6 +127,18 @@ def join(structures: Sequence[Structure]) -> dict[str, Tensor]:
         arrays[properties.idx_j] += first
     arrays |= {properties.idx: numbers, properties.idx_m: np.repeat(numbers, n_atoms)}
     return {key: torch.from_numpy(array) for key, array in arrays.items()}
+
+
+def join_with_pairs(structures: Sequence[Structure], finder: PairFinder) -> dict[str, Tensor]:
+    """`join`, for structures that either have their pairs or are small molecules."""
+    bare = [properties.idx_i not in each.arrays for each in structures]
+    if len(bare) == 1 or not all(bare):
+        return join(
+            [s.with_pairs(finder) if b else s for s, b in zip(structures, bare, strict=True)]
+        )
+    batch = join(structures)
+    found = finder.in_molecules(batch[properties.R].numpy(), batch[properties.n_atoms].numpy())
+    return batch | dict(zip(_PAIRS, map(torch.from_numpy, found), strict=True))
 
 
 def narrow(batch: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:

@@ -94,13 +94,10 @@ class Padded:
         self.load(example)
 
     def load(self, batch: Mapping[str, Tensor]) -> None:
-        self.sizes, targets, sources = Sizes.of(batch), [], []
+        self.sizes = Sizes.of(batch)
         for key, tensor in self.tensors.items():
             n = len(batch[key])
-            targets += [tensor[:n], tensor[n:]]
-            sources += [batch[key].detach(), self._blanks[key][n:]]
-        for target, source in zip(targets, sources, strict=True):
-            target.copy_(source)
+            tensor[:n], tensor[n:] = batch[key].detach(), self._blanks[key][n:]
 
     def trim(self, output: Tensor) -> Tensor:
         """An output per structure or per atom, without the spare rows."""

@@ -4,14 +4,15 @@ import csv
 import math
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from ase import Atoms
 
 from ..bonds import from_smiles
 
-_DELIMITERS = ",;\t"
+_DELIMITERS = "\t;,"  # a comma is the likeliest to be in a name
+_MAX_TITLE_LINES = 30
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -20,7 +21,7 @@ class Table:
     """Rows are numbered as a spreadsheet shows them."""
 
     def __init__(self, path: Path, smiles_column: str | None = None) -> None:
-        self.path = path
+        self.path, self._marker = path, str(smiles_column or "smiles").lower()
         rows = self._rows()
         self.columns = next(rows, (0, []))[1]
         if not self.columns:
@@ -30,18 +31,15 @@ class Table:
         self.smiles = self.column(smiles_column, exact or likely, "SMILES", "smiles")
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Those that are not blank, the header included."""
+        """Those that are not blank, from the header on. Titles may stand above it."""
         with self.path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-            first = next((line for line in file if line.strip()), "")
-            if "\0" in first:
+            top = list(islice(file, _MAX_TITLE_LINES))
+            if "\0" in "".join(top[:1]):
                 raise ValueError(f"{self.path} is not UTF-8 text; save it as 'CSV UTF-8'")
-            stated = re.fullmatch(r"sep=(.)\s*", first)
-            bare = re.sub(r'"[^"]*"', "", first)
-            self.delimiter = (
-                stated[1] if stated else max(_DELIMITERS[::-1], key=lambda d: d in bare)
-            )
-            file.seek(0)
-            lines = (line for line in file if not (stated and line == first))
+            n_titles = next((n for n, line in enumerate(top) if self._marker in line.lower()), 0)
+            bare = re.sub(r'"[^"]*"', "", "".join(top[n_titles : n_titles + 1]))
+            self.delimiter = next((each for each in _DELIMITERS if each in bare), ",")
+            lines = chain(["\n"] * n_titles, top[n_titles:], file)
             reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
             try:
                 for number, row in enumerate(reader, 1):
@@ -65,8 +63,14 @@ class Table:
         return places[0]
 
     def target_column(self, name: str, given: str | None = None) -> int:
-        """The place of the column `given`, or else of that called `name`, or of the only other."""
+        """The place of the column `given`, or else of that called `name`, or of the only other
+        with numbers.
+        """
         others = [each for n, each in enumerate(self.columns) if each and n != self.smiles]
+        if len(others) > 1:
+            cells = (zip(self.columns, row, strict=False) for _, row in self.cells())
+            numeric = {column for row in cells for column, cell in row if NUMBER.fullmatch(cell)}
+            others = [each for each in others if each in numeric]
         named = [each for each in others if each.lower() == name.lower()]
         return self.column(given, named or others, "targets", "target")
 

@@ -16,7 +16,7 @@ from ...ops.precision import full_precision
 from ...ops.sparse import Block, Sparse
 from .batch import Fields, Level
 from .contractions import BY_ORDER, CONTRACTIONS
-from .geometry import PairFeatures
+from .pairs import PairFeatures
 
 NO_FORCES = (
     "a CCN reads a bond graph, which changes in jumps as atoms move, so its energy has no "
@@ -39,6 +39,7 @@ class CCN(nn.Module):
         n_interactions: int,
         n_atom_basis: int | None = None,
         geometry: bool = False,
+        pair_features: bool = False,
         n_shells: int = 0,
         bonds: str = "auto",
         activation: str = "leaky_relu",
@@ -52,6 +53,8 @@ class CCN(nn.Module):
             n_interactions: the number of levels. A field reaches one bond further with each.
             n_atom_basis: the width of the result; by default C for each level, the zeroth included.
             geometry: whether distances are inputs, or the graph alone.
+            pair_features: whether each level sees the elements of an atom and a member of its
+                field, and how many bonds apart they are. With `geometry` it always does.
             n_shells: up to this many bonds away, the count of each element is an atom's input.
             bonds: "given" by SMILES or SDF, from covalent "radii", or "auto": given if they are.
             activation: "leaky_relu", as the authors have it, or "silu".
@@ -91,9 +94,10 @@ class CCN(nn.Module):
         for weight in self.mixes.parameters():
             nn.init.normal_(weight, std=spread)
         self.biases = nn.ParameterList(torch.zeros(n_channels) for _ in range(n_interactions))
-        self.pairs = PairFeatures(n_channels, self.reach) if geometry else None
+        paired = geometry or pair_features
+        self.pairs = PairFeatures(n_channels, self.reach, geometry) if paired else None
         self.pair_maps = nn.ModuleList(
-            nn.Linear(n_channels, n_channels, bias=False) for _ in range(geometry * n_interactions)
+            nn.Linear(n_channels, n_channels, bias=False) for _ in range(paired * n_interactions)
         )
         self.readout = nn.Linear((n_interactions + 1) * n_channels, self.n_atom_basis)
 
