@@ -213,14 +213,9 @@ class Predictor:
         results: list[Result] = [{} for _ in group]
         ends = np.cumsum([each.n_atoms for each in group])
         for name, array in arrays.items():
-            per_atom = name in PER_ATOM or len(array) != len(group)
-            values = (
-                np.split(array, ends[:-1])
-                if per_atom
-                else array.tolist()
-                if array.ndim == 1
-                else array
-            )
+            values: Any = array.tolist() if array.ndim == 1 else array
+            if name in PER_ATOM or len(array) != len(group):
+                values = np.split(array, ends[:-1])
             plain = name != "stress" and not self._catalog.needs_origin(name)
             for result, value, structure in zip(results, values, group, strict=True):
                 if plain or (value := self._finish(name, value, structure)) is not None:

@@ -62,9 +62,8 @@ class Structure:
             properties.cell: cell[None],
             properties.pbc: atoms.pbc.copy(),
         }
-        return cls(
-            arrays, center, bool(np.count_nonzero(cell) and abs(np.linalg.det(cell)) > 1e-12)
-        )
+        has_volume = np.count_nonzero(cell) and abs(np.linalg.det(cell)) > 1e-12
+        return cls(arrays, center, bool(has_volume))
 
     def with_pairs(self, finder: PairFinder) -> "Structure":
         arrays = self.arrays
@@ -90,10 +89,9 @@ class Structure:
     @property
     def size(self) -> int:
         """A measure of the work and the memory that it takes."""
-        pairs = self.arrays.get(properties.idx_i)
-        return self.n_atoms + (
-            min(self.n_atoms, SMALL) * self.n_atoms if pairs is None else len(pairs)
-        )
+        if properties.idx_i in self.arrays:
+            return self.n_atoms + len(self.arrays[properties.idx_i])
+        return self.n_atoms * min(self.n_atoms, SMALL)
 
     @property
     def is_periodic(self) -> bool:
