@@ -47,8 +47,8 @@ def train(name, settings, seed, options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--molecules", type=int, default=8000)
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--molecules", type=int, default=5000)
+    parser.add_argument("--epochs", type=int, default=3)
     options, rows = parser.parse_args(), []
     for number, (label, settings) in enumerate(VARIANTS.items()):
         prefix = f"ablation{number}_{options.molecules}x{options.epochs}"

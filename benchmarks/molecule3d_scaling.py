@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -42,10 +43,10 @@ def generate(folder, n_molecules):
 
 
 def watch(folder, name):
-    """Seconds, and the most MB that are not mapped files, for 100 steps of `spktrain`."""
-    job = ["experiment=molecule3d", "data.root=.", f"run.id={name}", "trainer.max_steps=100"]
+    """Seconds of CPU, and the most MB that are not mapped files, for 20 steps of `spktrain`."""
+    job = ["experiment=molecule3d", "data.root=.", f"run.id={name}", "trainer.max_steps=20"]
     job += ["trainer.limit_val_batches=2", "trainer.limit_test_batches=2"]
-    command, start, peak = [Path(sys.executable).with_name("spktrain"), *job], time.monotonic(), 0
+    command, start, peak = [Path(sys.executable).with_name("spktrain"), *job], os.times(), 0
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     while process.poll() is None:
@@ -54,7 +55,8 @@ def watch(folder, name):
         time.sleep(0.1)
     if process.returncode:
         sys.exit((folder / "log").read_text()[-3000:])
-    return f"{time.monotonic() - start:.0f} s, {peak / 1e3:.0f} MB"
+    seconds = sum(os.times()[2:4]) - sum(start[2:4])
+    return f"{seconds:.0f} s, {peak / 1e3:.0f} MB"
 
 
 def size(paths):
