@@ -155,6 +155,13 @@ def test_evaluate_converts_a_databases_units(qm9_run, tmp_path):
     assert report["energy_U0"]["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-4)
 
 
+def test_evaluate_tells_qm9s_energies_apart(workdir, tmp_path):
+    savenet("evaluate", "qm9", workdir / "data/qm9.db", "-o", tmp_path)
+    report = json.loads((tmp_path / "errors.json").read_text())["targets"]
+    assert len(report) == 13
+    assert max(report[name]["mae"] for name in ("energy_U0", "gibbs_free_energy", "gap")) < 0.2
+
+
 def test_a_plot_takes_a_uniform_sample():
     errors = SampledErrors()
     for start in range(0, 100_000, 1000):

@@ -148,7 +148,9 @@ def test_ready_models_agree_with_known_values_and_yield_to_local_ones(tmp_path, 
     assert sum(path.stat().st_size for path in READY.iterdir()) < 15e6
     # QM9's own ethanol, which may have been in the training set.
     atoms, labels = next(e for e in qm9.molecules() if e[0].get_chemical_formula() == "C2H6O")
-    [result] = load_model("qm9").predict([atoms], ["energy", "homo", "dipole_moment"])
+    [result] = load_model("qm9").predict([atoms], load_model("qm9").usual_properties)
+    gibbs = labels["free_energy"][0] * units.Hartree
+    assert result["gibbs_free_energy"] == pytest.approx(gibbs, abs=0.1)
     assert result["energy"] == pytest.approx(labels["energy_U0"][0] * units.Hartree, abs=0.1)
     assert result["homo"] == pytest.approx(labels["homo"][0] * units.Hartree, abs=0.3)
     assert result["dipole_moment"] == pytest.approx(

@@ -101,7 +101,10 @@ class FileData(ImportedData):
         job.write(path, self.files, self.test_files)
         if not job.labels - {"total_charge", "spin_multiplicity"}:
             path.unlink()
-            raise DataError(f"there is no energy, force, stress or dipole to train on:\n{job}")
+            raise DataError(
+                f"there is no energy, force, stress or dipole to train on:\n{job}\n"
+                "Name the fields with data.energy_key, data.dipole_key and so on"
+            )
         log.info("Imported\n%s", job)
 
 

@@ -42,6 +42,7 @@ _PROPERTIES = {
     QM9.Cv: ("Heatcapacity_Cv_cal_mol_K", "cal/mol/K"),
 }
 OMEGA1 = "omega1"  # the highest harmonic frequency
+GIBBS = "gibbs_free_energy"  # what a model with several energies calls `free_energy`
 POLARIZABILITY = "polarizability"  # the tensor
 _MORE_UNITS = {OMEGA1: "invcm", POLARIZABILITY: "a0 a0 a0"}
 _ELEMENTS = {"H": 1, "C": 6, "N": 7, "O": 8, "F": 9}

@@ -8,6 +8,7 @@ from schnetpack import properties as keys
 from schnetpack.datasets import QM9
 from torch import nn
 
+from ..data.qm9 import GIBBS
 from ..heads.dipole import DipoleHead
 from ..heads.forces import ForceHead
 from ..heads.scalar import SpatialExtentHead, per_atom_key
@@ -41,6 +42,11 @@ class Catalog:
         self._energy = next((name for name in TOTAL_ENERGIES if name in self.outputs), None)
         for module in model.output_modules:
             self._register(module)
+        # By a trained output's name, the name that it is served under.
+        self.served = {name: name for name in description.units}
+        if QM9.G in self.outputs and self._energy != QM9.G:  # to ASE, `free_energy` is the energy
+            self.outputs[GIBBS], self.served[QM9.G] = self.outputs.pop(QM9.G), GIBBS
+        self._trained = {self.served[name]: unit for name, unit in description.units.items()}
         if self._energy is not None:
             energy = self._energy, conversion(description.units[self._energy], "eV")
             self.outputs |= {"energy": energy, "free_energy": energy}
@@ -48,7 +54,7 @@ class Catalog:
                 self.outputs["energies"] = per_atom_key(self._energy), energy[1]
         smooth = self._energy is not None and not self._on_graph
         names = [*self.outputs, *(sorted(DERIVATIVES) if smooth else ())]
-        self.units = {name: _UNITS.get(name) or ase_unit(description.units[name]) for name in names}
+        self.units = {name: _UNITS.get(name) or ase_unit(self._trained[name]) for name in names}
 
     def _register(self, module: nn.Module) -> None:
         if isinstance(module, atomistic.Forces | ForceHead):
@@ -78,7 +84,7 @@ class Catalog:
     @property
     def targets(self) -> dict[str, str | None]:
         """The properties that labels can be compared with, and the units that training had."""
-        targets = dict(self._description.units)
+        targets = dict(self._trained)
         if "dipole" in self.outputs:
             targets["dipole"] = targets.pop(self.outputs["dipole"][0])
         if self._energy is not None:

@@ -62,7 +62,7 @@ class Predictor:
 
         catalog = self._catalog = Catalog(description, model)
         self.properties, self.units = list(catalog.units), catalog.units
-        self.refusal = catalog.refusal
+        self.refusal, self.served = catalog.refusal, catalog.served
         self.targets, self.usual_properties = catalog.targets, catalog.usual
         self.conditions = set(description.conditions)
         self._neighbors = PairFinder(description.cutoff, _SKIN / self._length)

@@ -30,7 +30,7 @@ class PredictionRunner:
 
     def predict(self, model: Any, dataloaders: Any, ckpt_path: str | None = None) -> None:
         predictor, results, sizes = load_model(ckpt_path or "."), [], list[int]()
-        names = list(predictor.description.units)
+        names = list(predictor.served.values())
         for frames in batched(read_structures(dataloaders.dataset.path), self.batch_size):
             results += predictor.predict(frames, names)
             sizes += map(len, frames)

@@ -11,6 +11,7 @@ from ase import Atoms
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from ...units import conversion, is_energy, to_ase
+from ..qm9 import GIBBS
 from .keys import Keys, words_of
 from .labels import STANDARD, label_of, length_unit, unit_of
 from .options import Options
@@ -74,6 +75,8 @@ def _sample(
             (atoms.arrays if one_each else atoms.info)[name] = value
 
     labels, by_name = {}, {name.lower(): name for name in fields}
+    if "free_energy" in by_name and "energy_u0" in by_name:
+        by_name.setdefault(GIBBS, by_name["free_energy"])
     for name in (each for each in targets if each not in _LABELS and each.lower() in by_name):
         key = by_name[name.lower()]
         given = options.energy_unit if is_energy(targets[name]) else None
