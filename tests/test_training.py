@@ -183,7 +183,7 @@ def test_energy_differences_survive_a_large_shift(runs):
 
 def test_mixed_precision_trains_and_is_tested_as_served(runs):
     overrides = "trainer.max_epochs=4", "trainer.precision=bf16-mixed", "globals.lr=0.01"
-    run = runs.here("mixed", *QM9_RUN, *overrides, "model.representation.backend=fused")
+    run = runs.here("bfloat", *QM9_RUN, *overrides, "model.representation.backend=fused")
     labels = check_metrics(run)
     assert metrics(run)["mae"] < np.abs(labels - labels.mean()).mean()
 

@@ -50,9 +50,6 @@ heads:
     _target_: schnetpack_savenet.SpatialExtentHead
     n_in: ${model.representation.n_atom_basis}
     output_key: ${globals.property}
-  polarizability:
-    _target_: schnetpack.atomistic.Polarizability
-    n_in: ${model.representation.n_atom_basis}
 
 task:
   outputs:

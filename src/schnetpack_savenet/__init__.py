@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .data.molecule3d import Molecule3D as Molecule3D
     from .data.neighbors import FullGraph as FullGraph
     from .data.neighbors import NeighborList as NeighborList
+    from .data.qm9_tensors import QM9Tensors as QM9Tensors
     from .data.smiles_data import SmilesData as SmilesData
     from .heads.dipole import DipoleHead as DipoleHead
     from .heads.energy import EnergyHead as EnergyHead
@@ -65,6 +66,7 @@ _HOMES = {
     "PooledHead": "heads.pooled",
     "PredictionInput": "interfaces.spkpredict",
     "PredictionRunner": "interfaces.spkpredict",
+    "QM9Tensors": "data.qm9_tensors",
     "SaVeNet": "representation.savenet",
     "SaVeNetCalculator": "interfaces.calculator",
     "SaVeNetMDCalculator": "interfaces.spkmd",

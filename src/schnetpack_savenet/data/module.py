@@ -19,6 +19,7 @@ from .cache import Batch
 from .database import Database
 from .dataset import Partition, n_workers, open_cache, unchanged
 from .generated import GeneratedData
+from .qm9_tensors import QM9Tensors
 from .splits import split
 from .statistics import each_atom, fit_elements, mean_over_atoms, scalar_labels
 from .transforms import Stages, remove_offsets
@@ -76,7 +77,7 @@ class CachedDataModule(LightningDataModule):
 
     @property
     def equilibrium_only(self) -> bool:
-        return isinstance(self.source, QM9)
+        return isinstance(self.source, QM9 | QM9Tensors)
 
     @property
     def title(self) -> str:

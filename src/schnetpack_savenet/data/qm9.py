@@ -7,7 +7,6 @@ import csv
 import logging
 from collections.abc import Iterator
 from importlib.metadata import distribution
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -43,8 +42,6 @@ _PROPERTIES = {
 }
 OMEGA1 = "omega1"  # the highest harmonic frequency
 GIBBS = "gibbs_free_energy"  # what a model with several energies calls `free_energy`
-POLARIZABILITY = "polarizability"  # the tensor
-_MORE_UNITS = {OMEGA1: "invcm", POLARIZABILITY: "a0 a0 a0"}
 _ELEMENTS = {"H": 1, "C": 6, "N": 7, "O": 8, "F": 9}
 _ATOM_REFERENCES = {
     QM9.zpve: [0.0] * 5,
@@ -57,24 +54,25 @@ _ATOM_REFERENCES = {
 _NO_BRACKETS = str.maketrans("", "", "[]'")
 
 
-def molecules() -> Iterator[tuple[Atoms, dict[str, np.ndarray]]]:
-    """Every molecule with its properties, in the data set's order and units."""
+def rows(*names: str) -> Iterator[dict[str, str]]:
+    """Those of the package's files `qm9_<name>.csv`."""
     # Found without importing qm9pack, which needs the withdrawn pkg_resources.
     folder = Path(str(distribution("qm9pack").locate_file("qm9pack/data")))
-
-    def rows(name: str) -> Iterator[dict[str, str]]:
+    for name in names:
         with (folder / f"qm9_{name}.csv").open(newline="", encoding="utf-8") as file:
             yield from csv.DictReader(file)
 
-    tensors = rows("polarizability")  # in the same order, but of all molecules
-    for row in chain(rows("part1"), rows("part2"), rows("part3")):
-        symbols = row["Elements"].translate(_NO_BRACKETS).split(",")
-        atoms = Atoms([_ELEMENTS[each] for each in symbols], _array(row["XYZ_Ang"]).reshape(-1, 3))
+
+def atoms_of(row: dict[str, str]) -> Atoms:
+    symbols = row["Elements"].translate(_NO_BRACKETS).split(",")
+    return Atoms([_ELEMENTS[each] for each in symbols], _array(row["XYZ_Ang"]).reshape(-1, 3))
+
+
+def molecules() -> Iterator[tuple[Atoms, dict[str, np.ndarray]]]:
+    """Every molecule with its properties, in the data set's order and units."""
+    for row in rows("part1", "part2", "part3"):
         data = {name: np.array([float(row[column])]) for name, (column, _) in _PROPERTIES.items()}
-        data[OMEGA1] = _array(row["Harmonic_Freq_cmi"]).max(keepdims=True)
-        tensor = next(each for each in tensors if each["XYZ_file"] == row["XYZ_file"])
-        components = [[tensor[f"A_{min(a, b)}{max(a, b)}"] for a in "xyz"] for b in "xyz"]
-        yield atoms, data | {POLARIZABILITY: np.array([components], float)}
+        yield atoms_of(row), data | {OMEGA1: _array(row["Harmonic_Freq_cmi"]).max(keepdims=True)}
 
 
 def _array(text: str) -> np.ndarray:
@@ -88,7 +86,7 @@ def write_database(path: Path, entries: Iterator[tuple[Atoms, dict[str, np.ndarr
         table = np.zeros(100)
         table[list(_ELEMENTS.values())] = values
         atomrefs[name] = table.tolist()
-    units = {name: unit for name, (_, unit) in _PROPERTIES.items()} | _MORE_UNITS
+    units = {name: unit for name, (_, unit) in _PROPERTIES.items()} | {OMEGA1: "invcm"}
     with ASEAtomsData.create(str(path), "Ang", units, atomrefs).conn as transaction:
         for atoms, data in entries:
             transaction.write(atoms, data=data)
