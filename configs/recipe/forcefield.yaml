@@ -5,7 +5,7 @@ defaults:
   - fast
   - _self_
 
-# Higher rates fit the training frames sooner, and new ones worse: on liquid silicon, by 8% at 8e-3.
+# Higher rates fit the training frames sooner, but new ones no better.
 lr_by_layers: [3e-3, 3e-3, 3e-3, 3e-3, 3e-3, 3e-3, 3e-3, 2e-3, 2e-3]
 
 data:

@@ -38,6 +38,7 @@ class Record:
             k: v for k, v in atoms.arrays.items() if k not in ("numbers", "positions")
         }
         info, taken = dict(atoms.info), {name.lower() for name in (*reserved, ERROR)}
+        taken |= {"free_energy"} if "energy" in taken else set()  # ASE may read it as the energy
         for fields in (info, arrays):
             for name in [each for each in fields if each.lower() in taken]:
                 new = f"ref_{name}"

@@ -72,6 +72,8 @@ def _sample(
         per_atom = name in _PER_ATOM or words_of(name) & {"force", "forces"}
         if name not in atoms.arrays:
             one_each = per_atom and np.shape(value)[:1] == (len(atoms),)
+            if not one_each and isinstance(value, np.ndarray) and value.shape[:1] == (1,):
+                value = value[0]  # SchNetPack's axis for the batch
             (atoms.arrays if one_each else atoms.info)[name] = value
 
     labels, by_name = {}, {name.lower(): name for name in fields}
