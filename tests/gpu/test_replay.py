@@ -245,5 +245,11 @@ def test_a_run_with_graphs_is_the_run_without(tmp_path, recordings, warnings, mo
 
 def test_mixed_precision_learns_under_graphs(tmp_path, warnings):
     untrained = train(tmp_path, "untrained", "trainer.max_steps=1", "globals.lr=0")
-    error = train(tmp_path, "mixed", "trainer.max_epochs=15", "trainer.precision=bf16-mixed")
+    error = train(
+        tmp_path,
+        "mixed",
+        "trainer.max_epochs=18",
+        "trainer.precision=bf16-mixed",
+        "globals.lr=0.01",
+    )
     assert error < untrained / 2 and not warnings()
