@@ -74,11 +74,12 @@ def test_a_pass_computes_only_the_gradients_that_it_uses(monkeypatch):
         return run(program, *arguments)
 
     monkeypatch.setattr(launch, "run", recording)
-    for number, unused in [(0, Place.TABLE), (6, Place.PAIR)]:  # distances, filter weights
+    # By the distances, then by the filter weights.
+    for number, place in [(0, Place.PAIR), (6, Place.TABLE)]:
         total = sum(each.square().sum() for each in trial.layer(cpu, *inputs))
         written.clear()
         torch.testing.assert_close(torch.autograd.grad(total, inputs[number])[0], expected[number])
-        assert Place.ENDS in written and unused not in written
+        assert set(written) == {Place.ATOM, place}
 
 
 def test_nothing_with_channels_is_stored_per_pair():

@@ -4,10 +4,11 @@ Equation numbers are those of Aykent and Xia, NeurIPS 2023. C is the number of c
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from .precision import full_precision
 
@@ -27,7 +28,18 @@ def vector_activation(vectors: Tensor, bias: Tensor, epsilon: float = NORM_EPSIL
     return vectors * torch.sigmoid(norm(vectors, epsilon) + bias)[:, None]
 
 
-class Operators:
+class Dense:
+    """The steps of a layer that treat each atom alone."""
+
+    def linear(self, x: Tensor, weight: Tensor) -> Tensor:
+        return functional.linear(x, weight)
+
+    def perceptron(self, x: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        """`weights` are the matrix and the bias of the hidden layer, then of the output."""
+        return functional.linear(functional.silu(functional.linear(x, *weights[:2])), *weights[2:])
+
+
+class Operators(Dense):
     """The steps of a layer, on the pairs of one batch."""
 
     def __init__(
@@ -58,6 +70,12 @@ class Operators:
         self.basis = radial_basis(distances) * envelope[:, None]
         with full_precision(frame):
             self.directions = frame @ frame_weight.T
+
+    def apply(
+        self, layers: Callable[..., tuple[Tensor, Tensor]], *inputs: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """`layers` of these operators and the inputs: three features of the atoms, then weights."""
+        return layers(self, *inputs)
 
     def interact(
         self, s: Tensor, v: Tensor | None, x: Tensor, filter_weight: Tensor

@@ -8,7 +8,7 @@ reads and writes exchanged, so one formula yields the kernels for derivatives of
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cache, cached_property
 
@@ -56,7 +56,7 @@ class Program:
     inputs: tuple[Operand, ...]
     outputs: tuple[Output, ...]
 
-    @property
+    @cached_property
     def over_atoms(self) -> bool:
         """Whether the items are atoms rather than pairs."""
         return any(operand.place is Place.ATOM for operand in self.inputs)
@@ -65,6 +65,11 @@ class Program:
     def computed(self) -> Program:
         """Without the outputs that are just an input passed on."""
         return Program(self.inputs, tuple(out for out in self.outputs if not out.is_trivial))
+
+    @cached_property
+    def terms(self) -> Program:
+        """`computed`, without the bases."""
+        return Program(self.inputs, tuple(replace(out, base=None) for out in self.computed.outputs))
 
     @cached_property
     def reads(self) -> frozenset[int]:

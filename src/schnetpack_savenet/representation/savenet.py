@@ -8,7 +8,6 @@ from typing import cast
 import torch
 from schnetpack import properties
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ..data.statistics import N_ELEMENTS
 from ..ops import cpu, definition, fused
@@ -17,6 +16,7 @@ from ..ops.pairs import both_ways, mirrored
 from ..ops.trial import Trial
 from .extras import PAIR_SCALARS, PAIR_VECTORS, ExtraInputs, PairBasis
 from .frame import edge_frame, from_local_centroid, from_structure_centroid
+from .layers import Layer, run_layers
 
 type Operators = definition.Operators | fused.Operators
 
@@ -50,44 +50,6 @@ class DirectionNoise(nn.Module):
         sine = self.polar.sin()
         axes = [sine * self.azimuth.cos(), sine * self.azimuth.sin(), self.polar.cos()]
         return (self.amplitude * left * torch.stack(axes, dim=1)).index_select(0, numbers)
-
-
-class Perceptron(nn.Module):
-    """n_in -> C -> n_out with SiLU."""
-
-    def __init__(self, n_in: int, n_channels: int, n_out: int) -> None:
-        super().__init__()
-        self.hidden = nn.Linear(n_in, n_channels)
-        self.out = nn.Linear(n_channels, n_out)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.out(functional.silu(self.hidden(x)))
-
-
-class Layer(nn.Module):
-    """An interaction (Eq. 4 and 5) followed by an atom-wise block (Eq. 6)."""
-
-    def __init__(self, n_channels: int, n_rbf: int, vector_activation: bool, dropout: float):
-        super().__init__()
-        self.dropout = dropout
-        self.message = Perceptron(n_channels, n_channels, 3 * n_channels)
-        self.filter = nn.Linear(n_rbf, 3 * n_channels, bias=False)
-        self.mix = nn.Linear(n_channels, n_channels, bias=False)
-        self.gates = Perceptron(2 * n_channels, n_channels, 2 * n_channels)
-        self.activation_bias = nn.Parameter(torch.zeros(n_channels)) if vector_activation else None
-
-    def forward(
-        self, ops: Operators, s: Tensor, v: Tensor | None, x: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """`x` is the message MLP of `s`, where the caller has it already."""
-        s, v = ops.interact(s, v, self.message(s) if x is None else x, self.filter.weight)
-        invariants, s, u = ops.invariants(s, self.mix(v))
-        gates = self.gates(invariants)
-        if self.training and self.dropout:
-            # A gate multiplies all three components, so whole vectors are dropped.
-            change, gate = gates.chunk(2, dim=1)
-            gates = torch.cat([change, functional.dropout(gate, self.dropout)], dim=1)
-        return ops.update(s, v, u, gates, self.activation_bias)
 
 
 class SaVeNet(nn.Module):
@@ -178,14 +140,18 @@ class SaVeNet(nn.Module):
         for embedding in self.electronic_embeddings:
             s = s + embedding(s, inputs)
         s, v = self.extras.start(inputs, s, self.direction_noise(numbers, inputs.get(NOISE_LEFT)))
+        layers = cast(list[Layer], list(self.layers))
         by_element = not self.electronic_embeddings and self.extras.scalars is None
         if numbers.is_cpu and len(numbers) > N_ELEMENTS and by_element:
             # So far atoms differ only by element, so the first MLP runs once per element.
             elements, kinds = numbers.unique(return_inverse=True)
-            first = cast(Layer, self.layers[0])
-            x = first.message(self.embedding(elements)).index_select(0, kinds)
-        for layer in self.layers:
-            (s, v), x = layer(ops, s, v, x), None
+            x = ops.perceptron(self.embedding(elements), layers[0].message.weights())
+            x = x.index_select(0, kinds)
+        weights = [weight for layer in layers for weight in layer.weights()]
+        if self.training and (dropout := layers[0].dropout):
+            s, v = run_layers(ops, s, v, x, *weights, dropout=dropout)
+        else:
+            s, v = ops.apply(run_layers, s, v, x, *weights)
         inputs["scalar_representation"] = s
         inputs["vector_representation"] = cast(Tensor, v)
         return inputs

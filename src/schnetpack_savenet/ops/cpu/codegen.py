@@ -10,19 +10,17 @@
 output. Where items of different tasks would add to the same place, each has a copy of its own.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from ..expression import ZERO, Expr
 from ..program import Operand, Output, Place, Program
 from .function import Function
+from .launch import ITEMS_PER_COPY
 from .sweeps import sweeps
 from .vectors import I64
 
 HEADER = ("next_task", "n_tasks", "bounds", "items", "n_rows")
-# A SHARED output moves to a fresh copy after this many items: short sums keep float32 accurate.
-ITEMS_PER_COPY = 256
 
 
 def generate(program: Program, bits: int, lanes: int, n_channels: int) -> str:
@@ -57,7 +55,7 @@ class _Kernel(Function):
             if output.operand.place is Place.PAIR
         }
 
-        with self._tasks(n_tasks) as task:
+        with self.tasks(n_tasks) as task:
             first, last = self.at(bounds, task), self.at(bounds, builder.add(task, I64(1)))
             for sweep in sweeps(program):
                 with self.range(first, last) as item:
@@ -72,6 +70,7 @@ class _Kernel(Function):
                     ]
                     operands = [output.operand for output in program.outputs]
                     self._item(sweep, self._starts(tensors[n_inputs:], operands, rows), sums)
+        builder.ret_void()
 
     def _rows(self, items: Any, item: Any) -> dict[Place, list[Any]]:
         if self.program.over_atoms:
@@ -139,15 +138,3 @@ class _Kernel(Function):
 
     def _lane(self, row: Any, offset: int) -> Any:
         return self.builder.gep(self.builder.gep(row, [self.channel]), [I64(offset)])
-
-    @contextmanager
-    def _tasks(self, n_tasks: Any) -> Iterator[Any]:
-        builder = self.builder
-        head = builder.append_basic_block()
-        builder.branch(head)
-        builder.position_at_end(head)
-        task = builder.atomic_rmw("add", self.arguments, I64(1), "monotonic")
-        with builder.if_then(builder.icmp_signed("<", task, n_tasks)):
-            yield task
-            builder.branch(head)
-        builder.ret_void()

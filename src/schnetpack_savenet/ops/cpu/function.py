@@ -26,8 +26,27 @@ class Function:
         index = I64(index) if isinstance(index, int) else index
         return self.builder.load(self.builder.gep(array, [index]))
 
+    def plus(self, value: Any, number: Any) -> Any:
+        return self.builder.add(value, I64(number) if isinstance(number, int) else number)
+
+    def call(self, address: Any, *arguments: Any, returns: Any = None) -> Any:
+        signature = ir.FunctionType(returns or ir.VoidType(), [each.type for each in arguments])
+        return self.builder.call(self.builder.inttoptr(address, signature.as_pointer()), arguments)
+
     @contextmanager
-    def range(self, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
+    def tasks(self, n_tasks: Any) -> Iterator[Any]:
+        """A loop over those that this thread claims, by counting up the first argument."""
+        builder = self.builder
+        head = builder.append_basic_block()
+        builder.branch(head)
+        builder.position_at_end(head)
+        task = builder.atomic_rmw("add", self.arguments, I64(1), "monotonic")
+        with builder.if_then(builder.icmp_signed("<", task, n_tasks)):
+            yield task
+            builder.branch(head)
+
+    @contextmanager
+    def range(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Any]:
         builder = self.builder
         before, head = builder.block, builder.append_basic_block()
         builder.branch(head)
@@ -36,5 +55,5 @@ class Function:
         index.add_incoming(start, before)
         with builder.if_then(builder.icmp_signed("<", index, stop)):
             yield index
-            index.add_incoming(builder.add(index, I64(step)), builder.block)
+            index.add_incoming(self.plus(index, step), builder.block)
             builder.branch(head)

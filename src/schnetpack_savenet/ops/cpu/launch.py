@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..loop import Loop, Shapes, unfit
-from ..program import Operand, Place, Program
+from ..program import Place, Program
 from . import threads
 
 _BITS = {torch.float32: 32, torch.float64: 64}
+# A SHARED output moves to a fresh copy after this many items: short sums keep float32 accurate.
+ITEMS_PER_COPY = 256
 
 
 @dataclass
@@ -41,13 +43,18 @@ class Rounds(Loop):
     ) -> tuple[Tensor, ...]:
         return run(program, self, shapes, inputs)
 
+    def copies(self, place: Place) -> int:
+        """How many of an output there are, so that no two tasks add to the same one."""
+        if place is Place.SHARED:
+            return self.n_tasks + self.n_items // ITEMS_PER_COPY
+        return self.n_tasks if place is Place.TABLE else 1
+
 
 class _Launch:
     """A program on one loop."""
 
     def __init__(self, program: Program, loop: Rounds, dtype: torch.dtype) -> None:
         # Imported here, so that a run on a GPU does without LLVM.
-        from .codegen import ITEMS_PER_COPY
         from .compiler import compile_kernel
 
         self.dtype = dtype
@@ -60,18 +67,12 @@ class _Launch:
                 not output.is_trivial,
                 output.operand.place is Place.ATOM,
                 loop.size(output.operand),
-                _copies(output.operand, loop, ITEMS_PER_COPY),
+                loop.copies(output.operand.place),
             )
             for output in program.outputs
         ]
         computed = program.computed
         self.kernel = computed.outputs and compile_kernel(computed, _BITS[dtype], loop.n_channels)
-
-
-def _copies(operand: Operand, loop: Rounds, items_per_copy: int) -> int:
-    if operand.place is Place.SHARED:
-        return loop.n_tasks + loop.n_items // items_per_copy
-    return loop.n_tasks if operand.place is Place.TABLE else 1
 
 
 def run(

@@ -1,4 +1,4 @@
-"""Calling a compiled kernel from several threads."""
+"""Calling a compiled kernel from several threads, and the libraries that torch brings for it."""
 
 import ctypes
 from collections.abc import Callable
@@ -8,6 +8,27 @@ from functools import cache
 import torch
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@cache
+def _address(name: str) -> int:
+    """Of a function in the libraries that torch is linked to, or 0."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), name, None)
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def gemm(bits: int) -> int:
+    return _address("sgemm_" if bits == 32 else "dgemm_")
+
+
+def team_functions() -> tuple[int, int]:
+    """To wait for the other threads, and to keep MKL on the calling one."""
+    return _address("GOMP_barrier"), _address("MKL_Set_Num_Threads_Local")
+
+
+def has_team_functions() -> bool:
+    """Torch's builds for Linux on x86 do."""
+    return all((_openmp_parallel(), gemm(32), gemm(64), *team_functions()))
 
 
 @cache

@@ -1,0 +1,80 @@
+"""Layers as a chain, by running them once on placeholders."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from .chain import Chain, Extent, Product, Size, Step, Value
+from .formulas import Steps, hidden_layer
+from .program import Program
+
+type Shape = tuple[int, ...]
+
+
+@cache
+def chain_of(
+    layers: Callable[..., Sequence[Value]],
+    layout: tuple[int, int, int],
+    epsilon: float,
+    n_rbf: int,
+    *shapes: Shape | None,
+) -> Chain:
+    """`layers` takes operators, three features of the atoms, and weights. `shapes` are those of one
+    atom's features, scalars first, and of the weights.
+
+    The chain's inputs are the pairs' geometry, the frame's map, the spline's coefficients, and
+    those of `layers` that are not None.
+    """
+    values = [
+        shape and Value(Size(Extent.ATOMS if n < 3 else Extent.ONE, math.prod(shape)))
+        for n, shape in enumerate(shapes)
+    ]
+    matrices = {
+        value: shape for value, shape in zip(values, shapes, strict=True) if value and shape
+    }
+    tracer = _Tracer(layout, epsilon, n_rbf, matrices)
+    results = layers(tracer, *values)
+    inputs = tracer.geometry, tracer.mix, tracer.coefficients, *matrices
+    return Chain(inputs, tuple(tracer.steps), tuple(results))
+
+
+class _Tracer(Steps[Value]):
+    def __init__(
+        self, layout: tuple[int, int, int], epsilon: float, n_rbf: int, shapes: dict[Value, Shape]
+    ) -> None:
+        self.layout, self.epsilon, self.shapes = layout, epsilon, shapes
+        [self.n_channels], (span, n_frame, n_directions) = next(iter(shapes.values())), layout
+        self.geometry = Value(Size(Extent.PAIRS, span + n_directions * 3 * n_frame))
+        self.mix = Value(Size(Extent.ONE, n_frame * self.n_channels))
+        self.coefficients = Value(Size(Extent.ROWS, n_rbf))
+        self.steps: list[Step] = []
+
+    def linear(self, x: Value, weight: Value, *addends: Value) -> Value:
+        n_out, n_in = self.shapes[weight]
+        rows = Size(x.size.extent, x.size.factor // n_in)
+        sizes = {"r": rows, "i": Size(Extent.ONE, n_in), "o": Size(Extent.ONE, n_out)}
+        result = Value(Size(rows.extent, rows.factor * n_out), addends)
+        self.steps.append(Step.of(Product("ri", "oi", "ro", sizes), (x, weight), [result]))
+        return result
+
+    def perceptron(self, x: Value, weights: Sequence[Value]) -> Value:
+        hidden, bias, out, out_bias = weights
+        program = hidden_layer(out_bias.size.factor // self.n_channels)
+        active, start = self._run(program, self.linear(x, hidden), bias, out_bias)
+        return self.linear(active, out, start)
+
+    def _table(self, filter_weight: Value) -> Value:
+        return self.linear(self.coefficients, filter_weight)
+
+    def _run(self, program: Program, *inputs: Value | None) -> list[Value]:
+        results, computed = [], []
+        for output in program.outputs:
+            base = [] if output.base is None else list(filter(None, [inputs[output.base]]))
+            if output.is_trivial:
+                results += base
+            else:
+                size = Size(Extent.ATOMS, output.operand.width * self.n_channels)
+                computed.append(Value(size, tuple(base)))
+                results.append(computed[-1])
+        self.steps.append(Step.of(program.terms, inputs, computed))
+        return results
