@@ -24,7 +24,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 
 benchmark: $(VENV)/installed
-	$(BIN)/python benchmarks/training_step.py
+	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/loader.py
 
 offline: $(VENV)/installed

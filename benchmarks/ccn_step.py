@@ -11,7 +11,8 @@ from pathlib import Path
 import hydra
 import numpy as np
 import torch
-from common import configure, hardware, load_data, race
+from common import configure, load_data
+from race import Contestant, hardware, race
 
 from schnetpack_savenet.data.bonds import perceive
 from schnetpack_savenet.inference.structures import narrow
@@ -41,7 +42,7 @@ class Literal(torch.nn.Module):
         return inputs | {"scalar_representation": torch.cat(parts)}
 
 
-def make_steps(order, n_levels, literal):
+def make_jobs(order, n_levels, literal):
     torch.set_num_threads(1)
     settings = SETTINGS | {"order": order, "n_interactions": n_levels}
     config = configure(*JOB, *(f"model.representation.{k}={v}" for k, v in settings.items()))
@@ -70,5 +71,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     print(f"{hardware()}\n\n| order | levels | molecules/s | literal |\n| --- | --- | --- | --- |")
     for size in [(1, 2), (2, 2), (2, 3)]:
-        times = race(make_steps, {n: (*size, n == 2) for n in (32, 2)}, rounds, tunings=[False])
-        print("| {} | {} | {:.0f} | {:.1f} |".format(*size, *(n / t[0] for n, t in times.items())))
+        times = race({n: Contestant(Path(__file__), (*size, n == 2)) for n in (32, 2)}, rounds)
+        rates = (n / result.seconds[0] for n, result in times.items())
+        print("| {} | {} | {:.0f} | {:.1f} |".format(*size, *rates))

@@ -9,11 +9,13 @@ with SaVeNet in plain torch.
 
 import argparse
 import functools
+from pathlib import Path
 
 import hydra
 import numpy as np
 import torch
-from common import configure, hardware, load_data, peak_memory, race
+from common import configure, load_data
+from race import Contestant, hardware, peak_memory, race
 from torch.utils.flop_counter import FlopCounterMode
 
 from schnetpack_savenet import CCN, SaVeNet
@@ -61,8 +63,7 @@ if __name__ == "__main__":
     parser.add_argument("representations", nargs="+")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    contestants = {name: (name,) for name in options.representations}
-    times = race(make_jobs, contestants, options.rounds, tunings=[False])
-    rows = [row(name, seconds) for name, (seconds, _) in times.items()]
+    contestants = {name: Contestant(Path(__file__), (name,)) for name in options.representations}
+    rows = [row(name, *each.seconds) for name, each in race(contestants, options.rounds).items()]
     header = "| | latency, ms | samples/s | memory, GB | GFLOP | parameters, M |"
     print(hardware(), "", header, "| --- " * 6 + "|", *rows, sep="\n")

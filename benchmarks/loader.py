@@ -6,7 +6,8 @@ import tempfile
 import time
 
 import hydra
-from common import configure, hardware, load_data
+from common import configure, load_data
+from race import hardware
 
 
 def rate(loader, n_batches):

@@ -10,7 +10,7 @@ import torch
 import torch_sim as ts
 from ase.build import molecule
 from ase.optimize import FIRE
-from common import hardware
+from race import hardware
 
 from schnetpack_savenet import SaVeNetCalculator, SaVeNetTorchSim, load_model
 from schnetpack_savenet.data import qm9

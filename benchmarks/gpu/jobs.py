@@ -12,10 +12,11 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 from ase import units
-from ase.build import bulk
+from ase.build import bulk, molecule
 from ase.md.verlet import VelocityVerlet
-from calculator import calculator, three_ethanols
-from common import configure, hardware, load_data, peak_memory
+from common import configure, load_data
+from race import hardware, peak_memory
+from schnetpack_models import calculator
 from pack import N_MOLECULES, write_sample
 
 DEVICE = sys.argv[1]
@@ -103,7 +104,8 @@ def memory():
 def simulation(representation, n_atoms):
     """A function that runs some steps at 300 K, always from the same start."""
     cells = (5, 10, 25) if ON_GPU else 2
-    atoms = three_ethanols() if n_atoms == "27" else bulk("Si", cubic=True).repeat(cells)
+    ethanol = molecule("CH3CH2OH", cell=[1, 3.6, 1])
+    atoms = ethanol.repeat((1, 3, 1)) if n_atoms == "27" else bulk("Si", cubic=True).repeat(cells)
     atoms.calc = calculator(representation, Path(f"{representation}.model"), DEVICE)
     start, masses = atoms.get_positions(), atoms.get_masses()[:, None]
     momenta = np.random.default_rng(0).normal(size=start.shape) * (masses * units.kB * 300) ** 0.5

@@ -113,8 +113,9 @@ class NeighborList(NeighborListTransform):
     def _build_neighbor_list(
         self, Z: Tensor, positions: Tensor, cell: Tensor, pbc: Tensor, cutoff: float
     ) -> tuple[Tensor, Tensor, Tensor]:
-        arrays = positions.double().numpy(force=True), cell.double().numpy(force=True)
-        i, j, offsets = map(torch.from_numpy, PairFinder(cutoff)(*arrays, pbc.numpy(force=True)))
+        tensors = positions.double(), cell.double().view(3, 3), pbc.flatten()
+        found = PairFinder(cutoff)(*(each.numpy(force=True) for each in tensors))
+        i, j, offsets = map(torch.from_numpy, found)
         return i, j, offsets.to(positions.dtype)
 
 

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..chain import Chain
@@ -14,11 +13,6 @@ from ..loop import Loop, Shapes, unfit
 from ..program import Place
 from . import threads, workspace
 from .launch import Rounds
-
-# A task's part of a product has at least this many atoms times channels; and with fewer atoms
-# than this for each task, they divide the columns, so that each reads only a part of the weights.
-_WORK_PER_TASK = 1024
-_ATOMS_PER_TASK = 32
 
 
 def runs_chains(loop: Loop) -> bool:
@@ -34,15 +28,16 @@ def _plan(chain: Chain, bits: int, n_channels: int, n_rounds: int) -> tuple[Any,
     return Plan(chain, bits, n_channels, n_rounds), runner()
 
 
-def _registers(atoms: Rounds, pairs: Rounds, n_tasks: int) -> list[int]:
+def _registers(atoms: Rounds, pairs: Rounds) -> list[int]:
     """In the order of `Extent` and `plan.Register`."""
+    n_tasks = atoms.n_tasks
     square = max(n for n in range(1, math.isqrt(n_tasks) + 1) if n_tasks % n == 0)
     return [
         *(1, atoms.n_atoms, pairs.n_items, pairs.n_rows),
         *(atoms.copies(Place.SHARED), pairs.copies(Place.SHARED)),
         *(pairs.n_tasks, pairs.n_tasks * pairs.n_rows),
-        *(atoms.n_tasks, *atoms.round_addresses, pairs.pairs_address),
-        *(n_tasks, 1 if atoms.n_atoms >= _ATOMS_PER_TASK * n_tasks else n_tasks, square),
+        *(n_tasks, *atoms.round_addresses, pairs.pairs_address),
+        square,
         *pairs.round_addresses,
     ]
 
@@ -54,9 +49,7 @@ def execute(
     (atoms, pairs), like = loops, inputs[0]
     dtype, width = like.dtype, like.element_size()
     plan, runner = _plan(chain, 8 * width, atoms.n_channels, len(pairs.rounds))
-    work = atoms.n_atoms * atoms.n_channels
-    n_tasks = max(1, min(torch.get_num_threads(), work // _WORK_PER_TASK))
-    registers = _registers(atoms, pairs, n_tasks)
+    registers = _registers(atoms, pairs)
     sizes = np.array(registers)[plan.sizes[0]] * plan.sizes[1]
 
     results = [like.new_empty(shape) for shape in shapes]
@@ -73,7 +66,7 @@ def execute(
     arena = workspace.borrow(like, int(padded.sum()))
     table = np.concatenate([registers, arena.data_ptr() + width * starts])[plan.registers]
     table *= plan.factors
-    threads.call(runner, table.ctypes.data, max(n_tasks, pairs.n_tasks))
+    threads.call(runner, table.ctypes.data, max(atoms.n_tasks, pairs.n_tasks))
 
     kept = zip(starts.tolist(), sizes[: len(chain.kept)].tolist(), strict=False)
     return results + [arena.as_strided((size,), (1,), start) for start, size in kept]

@@ -10,13 +10,13 @@ from torch import Tensor
 from ..loop import Loop
 from .launch import Rounds
 
-# Waking a thread costs about as much as this many items times channels.
-_WORK_PER_TASK = 8192
-_TILE = 32
+# Sharing work with another core costs about as much as this many atoms, or pairs, times channels.
+_ATOM_WORK, _PAIR_WORK = 4096, 32768
+_TILE = 8
 
 
 def over_atoms(n_atoms: int, n_channels: int) -> Loop:
-    return _over_atoms(n_atoms, n_channels, _n_tasks(n_atoms, n_channels))
+    return _over_atoms(n_atoms, n_channels, _n_tasks(n_atoms * n_channels // _ATOM_WORK))
 
 
 @lru_cache(maxsize=16)
@@ -46,7 +46,7 @@ def over_pairs(
         i, j, row = i[numbers], j[numbers], row[numbers]
 
     # Atoms are cut into blocks with equally many pairs, two blocks for each task.
-    n_tasks = 1 << (_n_tasks(len(i), n_channels) - 1).bit_length()
+    n_tasks = 1 << (_n_tasks(len(i) * n_channels // _PAIR_WORK) - 1).bit_length()
     load = np.bincount(i, minlength=n_atoms) + np.bincount(j, minlength=n_atoms)
     block = (load.cumsum() - load) * (2 * n_tasks) // (2 * len(i) + 1)
     slots = _tournament(n_tasks)[block[i], block[j]]
@@ -73,8 +73,8 @@ def _tournament(n_tasks: int) -> NDArray[np.int64]:
     return slots
 
 
-def _n_tasks(n_items: int, n_channels: int) -> int:
-    return max(1, min(torch.get_num_threads(), 64, n_items * n_channels // _WORK_PER_TASK))
+def _n_tasks(worthwhile: int) -> int:
+    return max(1, min(torch.get_num_threads(), 64, worthwhile))
 
 
 def _check(name: str, indices: NDArray[np.int64], length: int, limit: int) -> None:

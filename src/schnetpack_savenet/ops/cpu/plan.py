@@ -28,12 +28,10 @@ class Register(IntEnum):
     PAIR_COPIES = auto()
     PAIR_TASKS = auto()  # and so the copies of a TABLE output
     TABLE_ROWS = auto()  # of all those copies
-    ATOM_TASKS = auto()
+    ATOM_TASKS = auto()  # also of products and sums
     ATOM_BOUNDS = auto()
     PAIR_ITEMS = auto()
-    TASKS = auto()  # of a product or a sum
-    FEATURE_COLUMNS = auto()  # how many parts the tasks cut a product's columns into
-    WEIGHT_COLUMNS = auto()
+    WEIGHT_COLUMNS = auto()  # how many parts the tasks cut the columns of a weight's gradient into
     FIRST_ROUND = auto()
 
 
@@ -41,7 +39,7 @@ def _constant(value: int) -> Word:
     return Extent.ONE, value
 
 
-_ZERO, _ONE, _TASKS = _constant(0), _constant(1), (Register.TASKS, 1)
+_ZERO, _ONE, _TASKS = _constant(0), _constant(1), (Register.ATOM_TASKS, 1)
 
 
 class Plan:
@@ -143,7 +141,7 @@ class Plan:
         self._call(
             routines.product(self._bits),
             _TASKS,
-            (Register.WEIGHT_COLUMNS if is_weight else Register.FEATURE_COLUMNS, 1),
+            (Register.WEIGHT_COLUMNS, 1) if is_weight else _ONE,
             _constant(threads.gemm(self._bits)),
             *map(_constant, (a_axes[0] == k, b_axes[1] == k, self._start(out))),
             *(product.sizes[axis] for axis in (m, n, k)),
