@@ -7,6 +7,8 @@ import pytest
 import schnetpack as spk
 import torch
 from ase import Atoms, units
+from ase.build import bulk
+from ase.neighborlist import neighbor_list
 from schnetpack import transform
 from schnetpack.datasets import QM9
 
@@ -169,3 +171,9 @@ def test_qm9_appears_whole_or_not_at_all(tmp_path, monkeypatch):
 )
 def test_units(source, target, factor):
     assert conversion(source, target) == pytest.approx(factor, rel=1e-5)
+
+
+def test_the_neighbour_list_serves_schnetpacks_converter():
+    atoms = bulk("Si", cubic=True)
+    batch = spk.interfaces.AtomsConverter(NeighborList(4.0))(atoms)
+    assert len(batch["_idx_i"]) == len(neighbor_list("i", atoms, 4.0))

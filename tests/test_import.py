@@ -1,5 +1,6 @@
 import gzip
 import subprocess
+import sys
 from pathlib import Path
 
 import ase.db
@@ -272,3 +273,12 @@ def test_ambiguous_and_unfinished_files_of_other_programs(refused, shared, tmp_p
     text = (shared / "formats/vasprun.xml").read_text()
     (tmp_path / "vasprun.xml").write_text(text[: text.rindex("<calculation>") + 500])
     refused("frame 3: the file is cut short", tmp_path / "vasprun.xml")
+
+
+def test_an_import_does_without_torch(tmp_path):
+    """Loading it would take most of the time."""
+    ase.io.write(tmp_path / "a.xyz", molecule("H2O"))
+    script = "import sys, schnetpack_savenet.cli as c; c.main(); sys.exit('torch' in sys.modules)"
+    command = [sys.executable, "-c", script, "import", "a.xyz", "-o", "a.db"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert ase.db.connect(tmp_path / "a.db").count() == 1

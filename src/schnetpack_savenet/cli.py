@@ -2,9 +2,11 @@
 
 import argparse
 import dataclasses
+import gc
 import sys
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +77,17 @@ def _options(arguments: argparse.Namespace) -> Options:
     )
 
 
+@contextmanager
+def _lasting() -> Iterator[None]:
+    """For importing SchNetPack. Searching its objects for garbage takes a quarter of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _model(arguments: argparse.Namespace) -> Any:
     from .inference.loading import load_model
 
@@ -95,7 +108,8 @@ def _import(arguments: argparse.Namespace) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from .commands.predict import check_output, predict
+    with _lasting():
+        from .commands.predict import check_output, predict
 
     files, output = arguments.files, arguments.output
     check_output(output, files, arguments.overwrite)
@@ -103,15 +117,17 @@ def _predict(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from .commands.predict import evaluate
+    with _lasting():
+        from .commands.predict import evaluate
 
     evaluate(_model(arguments), arguments.files, _options(arguments), arguments.output)
 
 
 def _info(arguments: argparse.Namespace) -> None:
-    from .commands.info import describe
-    from .inference.loading import load_model
-    from .inference.model_file import card_of
+    with _lasting():
+        from .commands.info import describe
+        from .inference.loading import load_model
+        from .inference.model_file import card_of
 
     print(describe(load_model(arguments.model, "cpu")))
     if card := card_of(arguments.model):

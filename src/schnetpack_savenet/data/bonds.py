@@ -8,7 +8,7 @@ from ase import Atoms
 from ase.data import covalent_radii
 from numpy.typing import NDArray
 
-from .neighbors import MIN_DISTANCE, refuse_crowding
+from .limits import MIN_DISTANCE, refuse_crowding
 
 type Indices = NDArray[np.int64]
 

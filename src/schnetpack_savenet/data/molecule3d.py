@@ -16,9 +16,10 @@ from tqdm import tqdm
 from ..files import digest
 from .bonds import HAS_BONDS, stated_bonds
 from .database import Database
-from .generated import GeneratedData, database_writer
+from .generated import GeneratedData
 from .importing.readers import frames, naming_frame
 from .splits import Size, count_of
+from .writing import database_writer
 
 _SOURCE = (
     "Download Molecule3D by hand from "

@@ -11,13 +11,10 @@ from schnetpack import properties
 from schnetpack.transform import NeighborListTransform, Transform
 from torch import Tensor
 
+from .limits import MAX_DENSITY, MIN_CELL_HEIGHT, MIN_DISTANCE, refuse_crowding
+
 type Array = NDArray[Any]
 
-# Limits past which a structure is a mistake, and listing its pairs would exhaust the memory.
-# Diamond has 0.18 atoms per cubic Å, and hydrogen at a terapascal about 1.
-_MAX_DENSITY = 1.5
-_MIN_CELL_HEIGHT = 0.2  # Å
-MIN_DISTANCE = 0.01  # Å
 SMALL = 80  # atoms
 
 
@@ -85,26 +82,13 @@ class PairFinder:
             )
         heights = 1 / np.linalg.norm(np.linalg.inv(box), axis=0)[pbc]
         volume *= np.prod(np.ptp(positions @ box[~pbc].T, axis=0) + self.cutoff)
-        too_dense = len(positions) > _MAX_DENSITY * volume / self._angstrom**3
-        if too_dense or heights.min() < _MIN_CELL_HEIGHT * self._angstrom:
+        too_dense = len(positions) > MAX_DENSITY * volume / self._angstrom**3
+        if too_dense or heights.min() < MIN_CELL_HEIGHT * self._angstrom:
             raise ValueError(
                 f"the cell has collapsed: it has {len(positions) / volume:.3g} atoms per unit "
-                f"volume (the limit is {_MAX_DENSITY} per Å³), and faces {heights.round(3)} apart"
+                f"volume (the limit is {MAX_DENSITY} per Å³), and faces {heights.round(3)} apart"
             )
         return np.asarray(box)
-
-
-def refuse_crowding(points: Array, side: float, angstrom: float = 1.0) -> None:
-    """A fourth coordinate may keep several structures apart."""
-    limit = _MAX_DENSITY * (side / angstrom) ** 3
-    if len(points) > limit:
-        # Cubes that share a key only make the count larger, and hardly ever do.
-        cubes = np.floor(points / side) @ [1.0, 2.0**17, 2.0**34, np.pi][: points.shape[1]]
-        if (count := np.unique(cubes, return_counts=True)[1].max()) > limit:
-            raise ValueError(
-                f"the structure has collapsed: {count} atoms lie in one cube of side "
-                f"{side:g}; are the positions in Å?"
-            )
 
 
 class NeighborList(NeighborListTransform):

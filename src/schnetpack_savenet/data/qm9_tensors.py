@@ -17,7 +17,8 @@ from ase import Atoms
 from tqdm import tqdm
 
 from . import qm9
-from .generated import GeneratedData, database_writer
+from .generated import GeneratedData
+from .writing import database_writer
 
 _MIN_SKEW = 0.5  # e Å³. A third moment is zero along an axis that symmetry reverses.
 _MIN_GAP = 0.02  # between second moments, relative

@@ -8,9 +8,9 @@ from tqdm import tqdm
 
 from .bonds import HAS_BONDS, stated_bonds
 from .file_data import ImportedData
-from .generated import database_writer
 from .importing.table import Table
 from .importing.writer import N_TEST
+from .writing import database_writer
 
 
 class SmilesData(ImportedData):

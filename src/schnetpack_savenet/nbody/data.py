@@ -7,7 +7,8 @@ import numpy as np
 from ase import Atoms
 from schnetpack.data import SplittingStrategy
 
-from ..data.generated import GeneratedData, database_writer
+from ..data.generated import GeneratedData
+from ..data.writing import database_writer
 from .inputs import CHARGE_PRODUCTS, VELOCITIES, charge_products
 from .simulator import draw, simulate, system_of
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .cpu import threads
+from .cpu.workspace import borrow
 
 type Indices = NDArray[np.int64]
 
@@ -61,12 +62,20 @@ class Sparse:
         return Sparse(blocks, self.in_shape, self.out_shape)
 
 
+def summed(
+    rows: Indices, columns: Indices, weights: NDArray[Any], n_rows: int, x: Tensor
+) -> Tensor:
+    """(n_rows, C): the sums of `weights * x[columns]` in `rows`."""
+    matrix = Sparse([Block(rows, columns, weights)], (n_rows, 1), (len(x), 1))
+    return (matrix @ x[:, None]).squeeze(1)
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, matrix: Sparse, x: Tensor) -> Tensor:
         ctx.matrix = matrix
         x = x.to(torch.promote_types(x.dtype, torch.float32))  # sums are never in half precision
-        out = x.new_zeros(*matrix.out_shape, x.shape[2])
+        out = borrow(x, *matrix.out_shape, x.shape[2]).zero_()
         (_add_by_kernel if x.is_cpu else add_by_torch)(matrix.blocks, x.contiguous(), out)
         return out
 

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from ...units import conversion
 from ..bonds import HAS_BONDS, N_BONDS, stated_bonds
-from ..generated import database_writer
+from ..writing import database_writer
 from .keys import Keys
 from .labels import STANDARD, label_of, structure_of, unit_of
 from .options import Options, spelled

@@ -12,8 +12,9 @@ from torch.nn import functional
 from ...data.bonds import HYDROGENS
 from ...data.fields import COUNTS, LINKS, MEMBERS, OVERLAPS, SIZES, ReceptiveFields, require_memory
 from ...data.statistics import N_ELEMENTS
-from ...ops.precision import full_precision
-from ...ops.sparse import Block, Sparse
+from ...ops.cpu.workspace import borrow
+from ...ops.precision import autocasting, full_precision
+from ...ops.sparse import summed
 from .batch import Fields, Level
 from .contractions import BY_ORDER, CONTRACTIONS
 from .pairs import PairFeatures
@@ -124,10 +125,11 @@ class CCN(nn.Module):
         yield level, features
         widest = fields.level(self.reach)
         pairs = self.pairs(widest, host[properties.Z], host[properties.R]) if self.pairs else None
-        for number, (mix, bias) in enumerate(zip(self.mixes, self.biases, strict=True), 1):
+        weights = zip(self.mixes.parameters(), self.biases, strict=True)
+        for number, (mix, bias) in enumerate(weights, 1):
             last, level = level, widest if number >= self.reach else fields.level(number)
             contraction = BY_ORDER[self.order](last, level)
-            total = contraction(mix(features).unflatten(1, (-1, self.n_channels))) + bias
+            total = contraction(_mixed(features, mix).unflatten(1, (-1, self.n_channels))) + bias
             if pairs is not None:
                 total = total + self._pair_term(self.pair_maps[number - 1], pairs, widest, level)
             features = self.activation(total)
@@ -137,11 +139,9 @@ class CCN(nn.Module):
         shells, n_atoms, table = fields.level(self.n_shells), len(numbers), self.embedding.weight
         elements = shells.hops * N_ELEMENTS + numbers[shells.members]
         counts = (self.n_shells + 1) * N_ELEMENTS + np.minimum(hydrogens, _MAX_HYDROGENS)
-        blocks = [
-            Block(shells.rows[0], elements, shells.ones(len(elements))),
-            Block(np.arange(n_atoms), counts, shells.ones(n_atoms)),
-        ]
-        return (Sparse(blocks, (n_atoms, 1), (len(table), 1)) @ table[:, None]).squeeze(1)
+        owners = np.concatenate([shells.rows[0], np.arange(n_atoms)])
+        kinds = np.concatenate([elements, counts])
+        return summed(owners, kinds, shells.ones(len(kinds)), n_atoms, table)
 
     def _pair_term(self, linear: nn.Module, pairs: Tensor, widest: Level, level: Level) -> Tensor:
         """A pair's features go to its atom, to its row, or to all entries of that row."""
@@ -160,9 +160,8 @@ class CCN(nn.Module):
         if self.order == 0 or level.number == 0:
             return features
         owner = np.repeat(np.arange(len(level.sizes)), level.sizes**self.order)
-        block = Block(owner, np.arange(len(owner)), level.scale(self.order / 2)[owner])
-        matrix = Sparse([block], (len(level.sizes), 1), (len(owner), 1))
-        return (matrix @ features[:, None]).squeeze(1)
+        weights = level.scale(self.order / 2)[owner]
+        return summed(owner, np.arange(len(owner)), weights, len(level.sizes), features)
 
     def _require_memory(self, fields: Fields) -> None:
         """An upper estimate, from the sizes alone."""
@@ -176,5 +175,11 @@ class CCN(nn.Module):
 
 def _pick(rows: np.ndarray, columns: np.ndarray, level: Level, x: Tensor, n: int = 0) -> Tensor:
     """(n, C): the sums of `x[columns]` in `rows`. By default n is their number."""
-    block = Block(rows, columns, level.ones(len(rows)))
-    return (Sparse([block], (n or len(rows), 1), (len(x), 1)) @ x[:, None]).squeeze(1)
+    return summed(rows, columns, level.ones(len(rows)), n or len(rows), x)
+
+
+def _mixed(features: Tensor, weight: Tensor) -> Tensor:
+    """A linear map, whose result is a level's largest tensor."""
+    if autocasting(features.device):
+        return functional.linear(features, weight)
+    return borrow(features, len(features), len(weight)).addmm_(features, weight.T, beta=0)

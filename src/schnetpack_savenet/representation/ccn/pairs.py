@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...data.statistics import N_ELEMENTS
-from ...ops.sparse import Block, Sparse
+from ...ops.sparse import summed
 from .batch import Level
 
 # The centres of Gaussians: of a distance in Å, and of its ratio to the sum of the covalent radii.
@@ -30,10 +30,9 @@ class PairFeatures(nn.Module):
     def forward(self, level: Level, numbers: np.ndarray, positions: np.ndarray) -> Tensor:
         """(n_rows, C). Nothing is differentiated by the positions."""
         owner, table = level.rows[0], self.embedding.weight
-        rows, ones = np.arange(len(owner)), level.ones(len(owner))
+        rows = np.tile(np.arange(len(owner)), 3)
         kinds = numbers[owner], N_ELEMENTS + numbers[level.members], 2 * N_ELEMENTS + level.hops
-        lookup = Sparse([Block(rows, k, ones) for k in kinds], (len(rows), 1), (len(table), 1))
-        features = (lookup @ table[:, None]).squeeze(1)
+        features = summed(rows, np.concatenate(kinds), level.ones(len(rows)), len(owner), table)
         if self.distance is not None:
             features = features + self.distance(_expanded(level, numbers, positions, table))
         return functional.silu(features)

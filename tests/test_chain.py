@@ -1,0 +1,157 @@
+"""All layers in one call, against the definition and against finite differences."""
+
+import gc
+import itertools
+
+import pytest
+import schnetpack as spk
+import torch
+from models import CUTOFF, batch_of, cluster, randomize
+from schnetpack import nn as snn
+
+from schnetpack_savenet import SaVeNet
+from schnetpack_savenet.ops import cpu
+from schnetpack_savenet.ops.chain import Product
+from schnetpack_savenet.ops.cpu import threads, workspace
+from schnetpack_savenet.representation.savenet import NOISE_LEFT
+
+needs_chains = pytest.mark.skipif(not threads.has_team_functions(), reason="torch has no MKL")
+
+
+def network(n_channels=7, n_layers=3, dtype=torch.float64, **options):
+    basis, envelope = snn.BesselRBF(8, CUTOFF), snn.CosineCutoff(CUTOFF)
+    return randomize(SaVeNet(n_channels, n_layers, basis, envelope, **options)).to(dtype).train()
+
+
+def energy(model, batch, weights=None):
+    inputs = spk.atomistic.PairwiseDistances()(dict(batch))
+    outputs = torch.func.functional_call(model, weights or {}, (inputs,))
+    return outputs["scalar_representation"].sin().sum() + outputs["vector_representation"].norm()
+
+
+def derivatives(model, batch, backend):
+    """The energy, the forces, and the gradients of a loss of both: what training needs."""
+    model.backend, positions = backend, batch["_positions"].requires_grad_()
+    total = energy(model, batch)
+    [slope] = torch.autograd.grad(total, positions, create_graph=True)
+    leaves = [positions, *(each for each in model.parameters() if each.requires_grad)]
+    loss = total + slope.square().sum().log1p()
+    return [total, slope, *torch.autograd.grad(loss, leaves, materialize_grads=True)]
+
+
+def assert_matches_definition(model, batch):
+    for got, want in zip(*(derivatives(model, batch, b) for b in ("fused", "torch")), strict=True):
+        assert (got - want).norm() <= 1e-10 * want.norm()
+
+
+@pytest.fixture
+def chains(monkeypatch):
+    """Those that run."""
+    found, execute = [], cpu.execute
+    monkeypatch.setattr(cpu, "execute", lambda *a: found.append(a[0]) or execute(*a))
+    return found
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("noise", [False, True])
+@pytest.mark.parametrize("sizes", [[1], [5, 1, 9], [27] * 4])
+def test_matches_definition_to_second_order(sizes, noise):
+    batch = batch_of([cluster(*each) for each in enumerate(sizes)])
+    assert_matches_definition(network(), batch | ({NOISE_LEFT: torch.ones(())} if noise else {}))
+
+
+@pytest.mark.parametrize("frozen", ["layers.0", "layers.2", "bias", "filter", "."])
+def test_any_weights_may_be_frozen(frozen):
+    model = network()
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(frozen not in name)
+    assert_matches_definition(model, batch_of([cluster(0, 6)]))
+
+
+@pytest.mark.parametrize("n_threads", [3, 4, 6])
+def test_any_number_of_threads(n_threads, set_threads):
+    set_threads(n_threads)
+    assert_matches_definition(network(40, 2), batch_of([cluster(n, 25) for n in range(25)]))
+    assert torch.get_num_threads() == n_threads
+
+
+def test_without_mkl_the_operators_run_one_by_one(chains, monkeypatch):
+    monkeypatch.setattr(threads, "has_team_functions", lambda: False)
+    assert_matches_definition(network(), batch_of([cluster(0, 6)]))
+    assert not chains
+
+
+def test_finite_differences():
+    model, batch = network(n_layers=2), batch_of([cluster(0, 4)])
+    names, weights = zip(*model.layers.named_parameters("layers"), strict=True)
+
+    def function(positions, *values):
+        return energy(
+            model, batch | {"_positions": positions}, dict(zip(names, values, strict=True))
+        )
+
+    inputs = batch["_positions"].requires_grad_(), *weights
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(function, inputs, fast_mode=True)
+
+
+@needs_chains
+def test_the_pass_for_the_forces_leaves_out_the_weights(chains):
+    model, batch = network(), batch_of([cluster(0, 6)])
+    positions = batch["_positions"].requires_grad_()
+    torch.autograd.grad(energy(model, batch), positions, create_graph=True)
+    products = [step.operator for step in chains[1].steps if isinstance(step.operator, Product)]
+    assert {product.out for product in products} == {"ri"}
+
+
+def test_graphs_that_are_alive_together_do_not_share_memory():
+    model = network(40, 2).requires_grad_(False)
+    batches = [batch_of([cluster(n + k, 25) for n in range(4)]) for k in (0, 4)]
+    positions = [batch["_positions"].requires_grad_() for batch in batches]
+    alone = [derivatives(model, batch, "fused")[1] for batch in batches]
+    totals = [energy(model, batch) for batch in batches]
+    for number in (0, 1, 0):
+        [slope] = torch.autograd.grad(totals[number], positions[number], retain_graph=True)
+        assert torch.equal(slope, alone[number])
+
+
+def test_a_weight_that_changes_before_the_backward_pass_is_noticed():
+    model = network()
+    total = energy(model, batch_of([cluster(0, 6)]))
+    with torch.no_grad():
+        model.layers[1].mix.weight.mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+
+
+def test_a_weight_of_another_type_is_refused():
+    model = network()
+    model.layers[1].mix.float()
+    with pytest.raises((ValueError, RuntimeError), match="(?i)float"):
+        energy(model, batch_of([cluster(0, 6)]))
+
+
+def test_memory_comes_back_when_its_last_view_is_gone():
+    like, size = torch.zeros(()), 2**18
+    gc.collect()
+    workspace.release()
+    first = workspace.borrow(like, size)
+    address, view = first.data_ptr(), first[5:]
+    del first
+    second = workspace.borrow(like, size)
+    assert second.data_ptr() != address and address % workspace.ALIGNMENT == 0
+    del view
+    assert workspace.borrow(like, size - 100).data_ptr() == address
+
+
+def test_memory_that_is_no_longer_asked_for_is_given_up():
+    workspace.release()
+    for size in itertools.chain([2**24], [2**17] * 300):
+        workspace.borrow(torch.zeros(()), size)
+    assert sum(map(len, workspace._FREE.values())) < 2**20
