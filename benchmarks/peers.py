@@ -30,19 +30,19 @@ PEERS = {
     "TensorNet 2 x 128": ("other_models.py", "tensornet"),
     "MACE 128, L=1": ("other_models.py", "mace"),
 }
+WEIGHED = OURS, "PaiNN 3 x 128"
 
 
 def qm9_sample():
-    molecules = itertools.islice(qm9.molecules(), 500, 128_500, 1000)
-    frames = [Atoms(atoms.numbers, atoms.positions) for atoms, _ in molecules]
-    return frames[::2] + frames[1::2]
+    molecules = itertools.islice(qm9.molecules(), 1000, 129_000, 2000)
+    return [Atoms(atoms.numbers, atoms.positions) for atoms, _ in molecules]
 
 
 # The structures, the batch size (0 for MD), whether there are forces, and how many times a step
 # multiplies by each matrix of weights or forms its gradient.
 JOBS = {
     "QM9 training": (qm9_sample, 64, False, 3),
-    "force training": (lambda: conformers(20), 10, True, 6),
+    "force training": (lambda: conformers(10), 10, True, 6),
     "27 atoms": (lambda: conformers(1), 0, True, 2),
     "1,000 Si atoms": (lambda: [silicon(5)], 0, True, 2),
 }
@@ -85,6 +85,7 @@ def measure(job, python, rounds):
                 (path, batch_size, forces, *settings),
                 python if file == "other_models.py" else sys.executable,
                 tuned=name in PEERS,
+                weighed=name in WEIGHED,
             )
             for name, (file, *settings) in entries.items()
         }
@@ -111,8 +112,7 @@ def table(jobs):
         return f"**{min(best(measured, peer) for peer in PEERS) / best(measured, OURS):.1f}x**"
 
     def memory(measured):
-        sizes = {name: result["memory"] / 1e6 for name, result in measured["results"].items()}
-        return f"{sizes[OURS]:.0f} / {min(sizes[peer] for peer in PEERS):.0f}"
+        return " / ".join(f"{measured['results'][name]['memory'] / 1e6:.0f}" for name in WEIGHED)
 
     return [
         "| ms per step | " + " | ".join(jobs) + " |",
@@ -120,7 +120,7 @@ def table(jobs):
         *(row(name, lambda m, name=name: figures(m, name)) for name in [*PEERS, OURS, MUON]),
         row("**lead over the best peer**", lead),
         row("dense layers alone, at the best rate", lambda m: f"{1e3 * m['limit']:.1f}"),
-        row("peak MB: SaVeNet-B / the leanest peer", memory),
+        row(f"peak MB: {' / '.join(WEIGHED)}", memory),
     ]
 
 
@@ -140,14 +140,17 @@ def plot(jobs, path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--environment", type=Path, default=".venv-peers")
     parser.add_argument("--output", type=Path, default="runs/peers")
     options = parser.parse_args()
     python = install(options.environment)
-    jobs = {job: measure(job, python, options.rounds) for job in options.jobs}
     options.output.mkdir(parents=True, exist_ok=True)
-    (options.output / "peers.json").write_text(json.dumps(jobs, indent=1))
+    record = options.output / "peers.json"  # so that a job can be repeated alone
+    jobs = json.loads(record.read_text()) if record.exists() else {}
+    for job in options.jobs:
+        jobs[job] = measure(job, python, options.rounds)
+        record.write_text(json.dumps(jobs, indent=1))
     (options.output / "peers.md").write_text(text := "\n".join([hardware(), "", *table(jobs), ""]))
     plot(jobs, options.output / "peers.png")
     print(text)

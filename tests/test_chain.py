@@ -133,7 +133,7 @@ def test_a_weight_that_changes_before_the_backward_pass_is_noticed():
 def test_a_weight_of_another_type_is_refused():
     model = network()
     model.layers[1].mix.float()
-    with pytest.raises((ValueError, RuntimeError), match="(?i)float"):
+    with pytest.raises((ValueError, RuntimeError), match=r"(?i)float"):
         energy(model, batch_of([cluster(0, 6)]))
 
 

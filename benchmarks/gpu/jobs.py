@@ -15,9 +15,9 @@ from ase import units
 from ase.build import bulk, molecule
 from ase.md.verlet import VelocityVerlet
 from common import configure, load_data
+from pack import N_MOLECULES, write_sample
 from race import hardware, peak_memory
 from schnetpack_models import calculator
-from pack import N_MOLECULES, write_sample
 
 DEVICE = sys.argv[1]
 ON_GPU = DEVICE == "cuda"

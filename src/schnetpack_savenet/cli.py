@@ -79,7 +79,7 @@ def _options(arguments: argparse.Namespace) -> Options:
 
 @contextmanager
 def _lasting() -> Iterator[None]:
-    """For importing SchNetPack. Searching its objects for garbage takes a quarter of a short run."""
+    """For importing SchNetPack, whose objects are costly to search for garbage."""
     gc.disable()
     try:
         yield
