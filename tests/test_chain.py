@@ -6,7 +6,8 @@ import itertools
 import pytest
 import schnetpack as spk
 import torch
-from models import CUTOFF, batch_of, cluster, randomize
+from ase.build import bulk
+from models import CUTOFF, batch_of, cluster, randomize, rattled
 from schnetpack import nn as snn
 
 from schnetpack_savenet import SaVeNet
@@ -26,7 +27,7 @@ def network(n_channels=7, n_layers=3, dtype=torch.float64, **options):
 def energy(model, batch, weights=None):
     inputs = spk.atomistic.PairwiseDistances()(dict(batch))
     outputs = torch.func.functional_call(model, weights or {}, (inputs,))
-    return outputs["scalar_representation"].sin().sum() + outputs["vector_representation"].norm()
+    return sum(outputs[f"{kind}_representation"].sin().sum() for kind in ("scalar", "vector"))
 
 
 def derivatives(model, batch, backend):
@@ -64,6 +65,15 @@ def set_threads():
 def test_matches_definition_to_second_order(sizes, noise):
     batch = batch_of([cluster(*each) for each in enumerate(sizes)])
     assert_matches_definition(network(), batch | ({NOISE_LEFT: torch.ones(())} if noise else {}))
+
+
+@pytest.mark.parametrize("options", [{"chiral": True}, {"frame": "centroid"}])
+def test_other_frames(options):
+    assert_matches_definition(network(**options), batch_of([cluster(0, 6), cluster(1, 3)]))
+
+
+def test_an_atom_that_sees_its_own_images():
+    assert_matches_definition(network(), batch_of([rattled(bulk("Cu").repeat((3, 1, 1)))]))
 
 
 @pytest.mark.parametrize("frozen", ["layers.0", "layers.2", "bias", "filter", "."])

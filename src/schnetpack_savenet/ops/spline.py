@@ -35,19 +35,30 @@ _POLYNOMIALS = [
 ]
 
 
+def row_weights(distance: Expr, row: Expr, density: float) -> list[Expr]:
+    t, weights = distance * density - row, [ZERO] * SPAN
+    for coefficients in reversed(_POLYNOMIALS):
+        weights = [t * weight + c for weight, c in zip(weights, coefficients, strict=True)]
+    return weights
+
+
 @cache
 def _weights(density: float) -> Program:
     def formula(distance: list[Expr], row: list[Expr], envelope: list[Expr]) -> list[Output]:
-        t, weights = distance[0] * density - row[0], [ZERO] * SPAN
-        for coefficients in reversed(_POLYNOMIALS):
-            weights = [t * weight + c for weight, c in zip(weights, coefficients, strict=True)]
+        weights = row_weights(distance[0], row[0], density)
         return [Output(Operand(Place.ATOM, SPAN), tuple(envelope[0] * w for w in weights))]
 
     return trace(formula, *[Operand(Place.ATOM, 1)] * 3)
 
 
-def _density(cutoff: float, n_intervals: int) -> float:
+def density_of(cutoff: float, n_intervals: int) -> float:
     return float(np.float32(n_intervals / cutoff))  # the same number in either precision
+
+
+def first_rows(distances: Tensor, cutoff: float, n_intervals: int) -> Tensor:
+    """Of the table, as floating-point numbers."""
+    scaled = distances.detach() * density_of(cutoff, n_intervals)
+    return scaled.nan_to_num_().floor_().clamp_(0, n_intervals - 1)
 
 
 def locate(
@@ -56,11 +67,10 @@ def locate(
     """Each distance's first table row (n,), and the weights (n, SPAN) of the rows from there,
     multiplied by `envelope`.
     """
-    density = _density(cutoff, n_intervals)
-    distances = distances.clamp(max=cutoff)
-    row = (distances.detach() * density).nan_to_num_().floor_().clamp_(0, n_intervals - 1)
+    program, distances = _weights(density_of(cutoff, n_intervals)), distances.clamp(max=cutoff)
+    row = first_rows(distances, cutoff, n_intervals)
     loop, shape = backend.over_atoms(len(row), 1), (len(row), SPAN)
-    return row.long(), run(_weights(density), loop, [shape], distances, row, envelope)[0]
+    return row.long(), run(program, loop, [shape], distances, row, envelope)[0]
 
 
 @dataclass(frozen=True)
@@ -119,7 +129,7 @@ def _fit(basis: nn.Module, cutoff: float, device: torch.device) -> Spline | None
 
 
 def _design(distances: Tensor, cutoff: float, n_intervals: int) -> Tensor:
-    scaled = distances * _density(cutoff, n_intervals)
+    scaled = distances * density_of(cutoff, n_intervals)
     row = scaled.long().clamp(max=n_intervals - 1)
     weights = torch.linalg.vander(scaled - row, N=SPAN) @ scaled.new_tensor(_POLYNOMIALS)
     matrix = weights.new_zeros(len(row), n_intervals + SPAN - 1)

@@ -2,52 +2,62 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 from .chain import Chain, Extent, Product, Size, Step, Value
 from .formulas import Steps, hidden_layer
-from .program import Program
+from .geometry import Recipe
+from .program import Place, Program
 
 type Shape = tuple[int, ...]
 
 
+class Settings(NamedTuple):
+    layout: tuple[int, int, int]
+    recipe: Recipe | None
+    epsilon: float
+    n_rbf: int
+
+
 @cache
 def chain_of(
-    layers: Callable[..., Sequence[Value]],
-    layout: tuple[int, int, int],
-    epsilon: float,
-    n_rbf: int,
-    *shapes: Shape | None,
+    layers: Callable[..., Sequence[Value]], settings: Settings, *shapes: Shape | None
 ) -> Chain:
     """`layers` takes operators, three features of the atoms, and weights. `shapes` are those of one
     atom's features, scalars first, and of the weights.
 
-    The chain's inputs are the pairs' geometry, the frame's map, the spline's coefficients, and
-    those of `layers` that are not None.
+    The chain's inputs are the pairs' geometry or what the recipe makes it from, the frame's map,
+    the spline's coefficients, and those of `layers` that are not None.
     """
     values = [
-        shape and Value(Size(Extent.ATOMS if n < 3 else Extent.ONE, math.prod(shape)))
+        Value(Size(Extent.ATOMS if n < 3 else Extent.ONE, math.prod(shape))) if shape else None
         for n, shape in enumerate(shapes)
     ]
     matrices = {
         value: shape for value, shape in zip(values, shapes, strict=True) if value and shape
     }
-    tracer = _Tracer(layout, epsilon, n_rbf, matrices)
+    tracer = _Tracer(settings, matrices)
     results = layers(tracer, *values)
-    inputs = tracer.geometry, tracer.mix, tracer.coefficients, *matrices
+    inputs = *tracer.sources, tracer.mix, tracer.coefficients, *matrices
     return Chain(inputs, tuple(tracer.steps), tuple(results))
 
 
 class _Tracer(Steps[Value]):
-    def __init__(
-        self, layout: tuple[int, int, int], epsilon: float, n_rbf: int, shapes: dict[Value, Shape]
-    ) -> None:
-        self.layout, self.epsilon, self.shapes = layout, epsilon, shapes
-        [self.n_channels], (span, n_frame, n_directions) = next(iter(shapes.values())), layout
-        self.geometry = Value(Size(Extent.PAIRS, span + n_directions * 3 * n_frame))
+    def __init__(self, settings: Settings, shapes: dict[Value, Shape]) -> None:
+        self.layout, recipe, self.epsilon, n_rbf = settings
+        self.shapes, self.steps = shapes, list[Step]()
+        [self.n_channels], (span, n_frame, n_directions) = next(iter(shapes.values())), self.layout
         self.mix = Value(Size(Extent.ONE, n_frame * self.n_channels))
         self.coefficients = Value(Size(Extent.ROWS, n_rbf))
-        self.steps: list[Step] = []
+        if recipe:
+            self.sources = [
+                Value(Size(Extent.PAIRS, n)) for n in (3, 1, 1 if recipe.density else span)
+            ]
+            self.geometry = recipe(partial(self._run, n_channels=1), *self.sources)
+        else:
+            self.geometry = Value(Size(Extent.PAIRS, span + n_directions * 3 * n_frame))
+            self.sources = [self.geometry]
 
     def linear(self, x: Value, weight: Value, *addends: Value) -> Value:
         n_out, n_in = self.shapes[weight]
@@ -66,14 +76,15 @@ class _Tracer(Steps[Value]):
     def _table(self, filter_weight: Value) -> Value:
         return self.linear(self.coefficients, filter_weight)
 
-    def _run(self, program: Program, *inputs: Value | None) -> list[Value]:
+    def _run(self, program: Program, *inputs: Value | None, n_channels: int = 0) -> list[Value]:
         results, computed = [], []
         for output in program.outputs:
             base = [] if output.base is None else list(filter(None, [inputs[output.base]]))
             if output.is_trivial:
                 results += base
             else:
-                size = Size(Extent.ATOMS, output.operand.width * self.n_channels)
+                extent = Extent.PAIRS if output.operand.place is Place.PAIR else Extent.ATOMS
+                size = Size(extent, output.operand.width * (n_channels or self.n_channels))
                 computed.append(Value(size, tuple(base)))
                 results.append(computed[-1])
         self.steps.append(Step.of(program.terms, inputs, computed))

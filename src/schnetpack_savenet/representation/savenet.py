@@ -163,10 +163,18 @@ class SaVeNet(nn.Module):
         settings = self.radial_basis, self.cutoff, self.norm_epsilon
         layout = sizes, type(self.radial_basis).__name__, str(self.radial_basis.n_rbf), settings[1:]
         kernels = kernels_for(r_ij, self.backend, layout, lambda: Trial.random(sizes, *settings))
-        extras = self.extras.pair_inputs(inputs)
+        extras, weight = self.extras.pair_inputs(inputs), self.frame_map.weight
         if (half := mirrored(idx_i, idx_j, r_ij) if kernels is cpu else None) is not None:
-            ends = torch.stack([idx_i, idx_j]).index_select(1, half)
-            idx_i, idx_j, r_ij = ends.flatten(), ends.flip(0).flatten(), both_ways(r_ij, half, True)
+            idx_i, idx_j, r_ij = (each.index_select(0, half) for each in (idx_i, idx_j, r_ij))
+            if self.frame == "local" and not extras:
+                distances = torch.linalg.vector_norm(r_ij, dim=1)
+                own = n_atoms, idx_i, idx_j, distances, self.cutoff_fn(distances)
+                local, basis = fused.LocalFrame(r_ij, self.chiral), self.radial_basis
+                return fused.Operators(
+                    *own, local, weight, basis, self.norm_epsilon, self.cutoff, cpu
+                )
+            idx_i, idx_j = torch.cat([idx_i, idx_j]), torch.cat([idx_j, idx_i])
+            r_ij = torch.cat([r_ij, -r_ij])
             extras = {key: both_ways(v, half, key == PAIR_VECTORS) for key, v in extras.items()}
 
         distances = torch.linalg.vector_norm(r_ij, dim=1)
@@ -182,7 +190,7 @@ class SaVeNet(nn.Module):
         if self.extras.basis is not None:
             basis = PairBasis(basis, self.extras.basis, extras[PAIR_SCALARS])
 
-        pairs = (n_atoms, idx_i, idx_j, distances, envelope, frame, self.frame_map.weight)
+        pairs = (n_atoms, idx_i, idx_j, distances, envelope, frame, weight)
         options = (basis, self.norm_epsilon)
         if kernels:
             return fused.Operators(*pairs, *options, self.cutoff, kernels, half is not None)

@@ -20,12 +20,12 @@ def runs_chains(loop: Loop) -> bool:
 
 
 @cache
-def _plan(chain: Chain, bits: int, n_channels: int, n_rounds: int) -> tuple[Any, int]:
+def _plan(chain: Chain, bits: int, n_rounds: int) -> tuple[Any, int]:
     # Imported here, so that a run on a GPU does without LLVM.
     from .plan import Plan
     from .routines import runner
 
-    return Plan(chain, bits, n_channels, n_rounds), runner()
+    return Plan(chain, bits, n_rounds), runner()
 
 
 def _registers(atoms: Rounds, pairs: Rounds) -> list[int]:
@@ -48,7 +48,7 @@ def execute(
     """The results in `shapes`, then the kept values, flat. `loops` are over atoms and pairs."""
     (atoms, pairs), like = loops, inputs[0]
     dtype, width = like.dtype, like.element_size()
-    plan, runner = _plan(chain, 8 * width, atoms.n_channels, len(pairs.rounds))
+    plan, runner = _plan(chain, 8 * width, len(pairs.rounds))
     registers = _registers(atoms, pairs)
     sizes = np.array(registers)[plan.sizes[0]] * plan.sizes[1]
 

@@ -43,8 +43,8 @@ _ZERO, _ONE, _TASKS = _constant(0), _constant(1), (Register.ATOM_TASKS, 1)
 
 
 class Plan:
-    def __init__(self, chain: Chain, bits: int, n_channels: int, n_rounds: int) -> None:
-        self._bits, self._n_channels = bits, n_channels
+    def __init__(self, chain: Chain, bits: int, n_rounds: int) -> None:
+        self._bits = bits
         self._rounds = [(Register.FIRST_ROUND + n, 1) for n in range(n_rounds)]
         self._calls: list[list[Word]] = []
 
@@ -66,7 +66,7 @@ class Plan:
 
     def _place_and_emit(self, chain: Chain) -> None:
         """A value overwrites an addend that nothing else needs. Spent buffers are used again."""
-        last_use = {}
+        last_use: dict[Value | None, Step] = {}
         for step in chain.steps:
             addends = (addend for out in step.outputs for addend in out.addends)
             last_use |= dict.fromkeys((*step.inputs, *addends, *step.outputs), step)
@@ -111,7 +111,7 @@ class Plan:
     def _emit(self, step: Step) -> None:
         inputs = [self._address[value] if value else _ZERO for value in step.inputs]
         if isinstance(step.operator, Program):
-            self._program(step.operator, inputs, step.outputs)
+            self._program(step.operator, _n_channels(step.operator, step), inputs, step.outputs)
         elif step.operator:
             self._product(step.operator, inputs, *step.outputs)
         else:
@@ -134,7 +134,7 @@ class Plan:
         return adds
 
     def _product(self, product: Product, inputs: list[Word], out: Value) -> None:
-        m, n = product.out
+        m, n = list(product.out)
         operands = list(zip((product.left, product.right), inputs, strict=True))
         (a_axes, a), (b_axes, b) = operands if m in product.left else reversed(operands)
         k, is_weight = a_axes.replace(m, ""), product.sizes[m].extent is Extent.ONE
@@ -148,7 +148,9 @@ class Plan:
             *(a, b, self._address[out]),
         )
 
-    def _program(self, program: Program, inputs: list[Word], values: tuple[Value, ...]) -> None:
+    def _program(
+        self, program: Program, n_channels: int, inputs: list[Word], values: tuple[Value, ...]
+    ) -> None:
         targets, based, to_sum = [], [], []
         for output, value in zip(program.outputs, values, strict=True):
             place, target = output.operand.place, self._address[value]
@@ -166,7 +168,7 @@ class Plan:
                 self._total(target, value.size, False, _ZERO)
             targets.append(target)
 
-        kernel = compile_kernel(_with_bases(program, tuple(based)), self._bits, self._n_channels)
+        kernel = compile_kernel(_with_bases(program, tuple(based)), self._bits, n_channels)
         tasks = Register.ATOM_TASKS if program.over_atoms else Register.PAIR_TASKS
         for bounds in [(Register.ATOM_BOUNDS, 1)] if program.over_atoms else self._rounds:
             header = (tasks, 1), bounds, (Register.PAIR_ITEMS, 1), (Extent.ROWS, 1)
@@ -174,6 +176,12 @@ class Plan:
         for value, copies, size, source in to_sum:
             self._total(self._address[value], value.size, self._start(value), (copies, 1), source)
             self._free[size].append(source)
+
+
+def _n_channels(program: Program, step: Step) -> int:
+    operands = *program.inputs, *(output.operand for output in program.outputs)
+    values = zip(operands, step.inputs + step.outputs, strict=True)
+    return max(value.size.factor // operand.width for operand, value in values if value)
 
 
 def _copies(place: Place, over_atoms: bool, size: Size) -> tuple[Register, Word]:

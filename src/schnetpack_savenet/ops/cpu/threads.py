@@ -14,7 +14,7 @@ _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 def _address(name: str) -> int:
     """Of a function in the libraries that torch is linked to, or 0."""
     function = getattr(ctypes.CDLL(torch._C.__file__), name, None)
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    return (function and ctypes.cast(function, ctypes.c_void_p).value) or 0
 
 
 def gemm(bits: int) -> int:
