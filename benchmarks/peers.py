@@ -6,6 +6,7 @@ The first run installs the peers into an environment of their own.
 import argparse
 import itertools
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -72,9 +73,9 @@ def flops_per_atom():
     return sum(2 * m.weight.numel() * uses.get(name.split(".")[-1], 1) for name, m in linear)
 
 
-def measure(job, python, rounds):
+def measure(job, peers, python, rounds):
     make_frames, batch_size, forces, passes = JOBS[job]
-    entries = {OURS: ("schnetpack_models.py", "savenet"), **PEERS}
+    entries = {OURS: ("schnetpack_models.py", "savenet"), **{name: PEERS[name] for name in peers}}
     if batch_size:
         entries[MUON] = (*entries[OURS], None, True)
     with tempfile.TemporaryDirectory() as folder:
@@ -96,7 +97,7 @@ def measure(job, python, rounds):
 
 
 def best(measured, name):
-    return min(measured["results"][name]["seconds"])
+    return min(measured["results"][name]["seconds"]) if name in measured["results"] else math.inf
 
 
 def table(jobs):
@@ -125,7 +126,7 @@ def table(jobs):
 
 
 def plot(jobs, path):
-    names = [OURS, *PEERS]
+    names = [name for name in [OURS, *PEERS] if all(name in m["results"] for m in jobs.values())]
     figure, panels = plt.subplots(1, len(jobs), figsize=(10, 2.2), sharey=True, squeeze=False)
     for axes, (job, measured) in zip(panels[0], jobs.items(), strict=True):
         times = [1e3 * best(measured, name) for name in names]
@@ -140,16 +141,19 @@ def plot(jobs, path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--environment", type=Path, default=".venv-peers")
     parser.add_argument("--output", type=Path, default="runs/peers")
     options = parser.parse_args()
     python = install(options.environment)
     options.output.mkdir(parents=True, exist_ok=True)
-    record = options.output / "peers.json"  # so that a job can be repeated alone
+    record = options.output / "peers.json"  # so that a part can be repeated alone
     jobs = json.loads(record.read_text()) if record.exists() else {}
     for job in options.jobs:
-        jobs[job] = measure(job, python, options.rounds)
+        earlier = jobs.get(job, {}).get("results", {})
+        jobs[job] = measure(job, options.peers, python, options.rounds)
+        jobs[job]["results"] = earlier | jobs[job]["results"]
         record.write_text(json.dumps(jobs, indent=1))
     (options.output / "peers.md").write_text(text := "\n".join([hardware(), "", *table(jobs), ""]))
     plot(jobs, options.output / "peers.png")

@@ -13,11 +13,10 @@ output. Where items of different tasks would add to the same place, each has a c
 from collections.abc import Sequence
 from typing import Any
 
-from ..expression import ZERO, Expr
+from ..expression import ZERO, Expr, in_order
 from ..program import Operand, Output, Place, Program
 from .function import Function
 from .launch import ITEMS_PER_COPY
-from .sweeps import sweeps
 from .vectors import I64
 
 HEADER = ("next_task", "n_tasks", "bounds", "items", "n_rows")
@@ -51,25 +50,22 @@ class _Kernel(Function):
         sums = {
             (number, component): builder.alloca(self.vectors.vector)
             for number, output in enumerate(program.outputs)
-            for component in range(output.operand.size)
-            if output.operand.place is Place.PAIR
+            for component, term in enumerate(output.terms)
+            if output.operand.place is Place.PAIR and term is not ZERO
         }
 
         with self.tasks(n_tasks) as task:
             first, last = self.at(bounds, task), self.at(bounds, builder.add(task, I64(1)))
-            for sweep in sweeps(program):
-                with self.range(first, last) as item:
-                    rows = self._rows(items, item)
-                    self.values = {}
-                    self.sources = self._starts(tensors[:n_inputs], program.inputs, rows)
-                    copy = builder.add(task, builder.udiv(item, I64(ITEMS_PER_COPY)))
-                    rows[Place.SHARED] = [copy]
-                    rows[Place.TABLE] = [
-                        builder.add(row, builder.mul(task, n_rows))
-                        for row in rows.get(Place.TABLE, [])
-                    ]
-                    operands = [output.operand for output in program.outputs]
-                    self._item(sweep, self._starts(tensors[n_inputs:], operands, rows), sums)
+            with self.range(first, last) as item:
+                rows = self._rows(items, item)
+                self.sources = self._starts(tensors[:n_inputs], program.inputs, rows)
+                copy = builder.add(task, builder.udiv(item, I64(ITEMS_PER_COPY)))
+                rows[Place.SHARED] = [copy]
+                rows[Place.TABLE] = [
+                    builder.add(row, builder.mul(task, n_rows)) for row in rows.get(Place.TABLE, [])
+                ]
+                operands = [output.operand for output in program.outputs]
+                self._item(self._starts(tensors[n_inputs:], operands, rows), sums)
         builder.ret_void()
 
     def _rows(self, items: Any, item: Any) -> dict[Place, list[Any]]:
@@ -91,13 +87,16 @@ class _Kernel(Function):
             starts.append([(self.builder.gep(tensor, [row]), n) for row in own for n in offsets])
         return starts
 
-    def _item(self, sweep: Program, targets: list[Any], sums: dict[Any, Any]) -> None:
-        builder, vectors = self.builder, self.vectors
-        sums = {(n, c): s for (n, c), s in sums.items() if sweep.outputs[n].terms[c] is not ZERO}
+    def _item(self, targets: list[Any], sums: dict[Any, Any]) -> None:
+        builder, vectors, program = self.builder, self.vectors, self.program
+        # What all channels share is broadcast once.
+        for expr in in_order(term for output in program.outputs for term in output.terms):
+            if expr.op == "load" and program.inputs[expr.args[0]].place is Place.PAIR:
+                self._value(expr)
         for slot in sums.values():
             builder.store(vectors.constant(0), slot)
         with self.range(I64(0), I64(self.n_channels), vectors.lanes) as self.channel:
-            for number, output in enumerate(sweep.outputs):
+            for number, output in enumerate(program.outputs):
                 for component, term in enumerate(output.terms):
                     if (number, component) in sums:
                         address = sums[number, component]

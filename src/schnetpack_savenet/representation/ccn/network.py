@@ -46,6 +46,7 @@ class CCN(nn.Module):
         activation: str = "leaky_relu",
         memory_limit: float = 8.0,
         electronic_embeddings: Sequence[nn.Module] | None = None,
+        mix_gain: float = 1.0,
     ) -> None:
         """
         Args:
@@ -61,6 +62,8 @@ class CCN(nn.Module):
             activation: "leaky_relu", as the authors have it, or "silu".
             memory_limit: in GB. A batch whose fields would need more is refused.
             electronic_embeddings: SchNetPack's embeddings of total charge or spin.
+            mix_gain: a factor on the maps that mix the contractions. They start the same whatever
+                it is, but an optimiser's step changes them by so much less.
         """
         super().__init__()
         for name, value, choices in [
@@ -75,6 +78,9 @@ class CCN(nn.Module):
                 f"n_channels ({n_channels}) and n_interactions ({n_interactions}) must be at "
                 f"least 1, and n_shells ({n_shells}) at least 0"
             )
+        if not mix_gain > 0:
+            raise ValueError(f"mix_gain is {mix_gain}, expected more than 0")
+        self.mix_gain = mix_gain
         self.order, self.n_channels, self.n_interactions = order, n_channels, n_interactions
         self.n_atom_basis = n_atom_basis or (n_interactions + 1) * n_channels
         self.n_shells, self.activation = n_shells, _ACTIVATIONS[activation]
@@ -93,7 +99,7 @@ class CCN(nn.Module):
         # In second order, most terms also sum over an atom's three or so links.
         spread = (n_terms * n_channels * (4 if order == 2 else 1)) ** -0.5
         for weight in self.mixes.parameters():
-            nn.init.normal_(weight, std=spread)
+            nn.init.normal_(weight, std=spread / mix_gain)
         self.biases = nn.ParameterList(torch.zeros(n_channels) for _ in range(n_interactions))
         paired = geometry or pair_features
         self.pairs = PairFeatures(n_channels, self.reach, geometry) if paired else None
@@ -129,7 +135,8 @@ class CCN(nn.Module):
         for number, (mix, bias) in enumerate(weights, 1):
             last, level = level, widest if number >= self.reach else fields.level(number)
             contraction = BY_ORDER[self.order](last, level)
-            total = contraction(_mixed(features, mix).unflatten(1, (-1, self.n_channels))) + bias
+            mixed = _mixed(features, self.mix_gain * mix).unflatten(1, (-1, self.n_channels))
+            total = contraction(mixed) + bias
             if pairs is not None:
                 total = total + self._pair_term(self.pair_maps[number - 1], pairs, widest, level)
             features = self.activation(total)
