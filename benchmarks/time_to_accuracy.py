@@ -17,7 +17,7 @@ def watched(n_steps, n_batches):
     return f"trainer.val_check_interval={n_steps}", f"trainer.limit_val_batches={n_batches}"
 
 
-OURS = "experiment=qm9_fast", "task.plots=false"
+OURS = "experiment=qm9", "task.plots=false"
 RUNS = {
     "stock": (
         "PaiNN, SchNetPack's recipe",
@@ -30,7 +30,7 @@ RUNS = {
         *watched(100, 16),
     ),
     "brief": ("SaVeNet, set to 1 minute", *OURS, "trainer.max_time=00:00:01:00", *watched(100, 16)),
-    "full": ("SaVeNet, the default length", *OURS),
+    "full": ("SaVeNet, set to 1 hour", *OURS, "trainer.max_time=00:01:00:00"),
 }
 
 

@@ -140,11 +140,16 @@ def test_a_weight_that_changes_before_the_backward_pass_is_noticed():
         total.backward()
 
 
-def test_a_weight_of_another_type_is_refused():
-    model = network()
+@needs_chains
+def test_weights_that_do_not_fit_are_refused():
+    model, batch = network(), batch_of([cluster(0, 6)])
     model.layers[1].mix.float()
-    with pytest.raises((ValueError, RuntimeError), match=r"(?i)float"):
-        energy(model, batch_of([cluster(0, 6)]))
+    with pytest.raises(ValueError, match=r"got \(7, 7\) of torch.float32"):
+        energy(model, batch)
+    for shape in [(7, 8), (6, 7)]:
+        model.layers[1].mix = torch.nn.Linear(*shape, dtype=torch.float64)
+        with pytest.raises(ValueError, match="do not fit each other"):
+            energy(model, batch)
 
 
 def test_memory_comes_back_when_its_last_view_is_gone():

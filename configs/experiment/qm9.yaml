@@ -5,7 +5,7 @@ defaults:
   - /savenet/host@_global_
   - /recipe: fast
   - override /model: nnp
-  - override /model/representation: savenet
+  - override /model/representation: savenet_medium
   - override /data: qm9
   - override /task/scheduler: null
   - _self_

@@ -3,6 +3,7 @@
 
 defaults:
   - qm9
+  - override /model/representation: savenet
   - override /data: qm9_tensors
   - _self_
 

@@ -6,3 +6,4 @@ defaults:
 order: 2
 n_channels: 32
 n_interactions: 2
+mix_gain: 0.25

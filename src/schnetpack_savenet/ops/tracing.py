@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .chain import Chain, Extent, Product, Size, Step, Value
 from .formulas import Steps, hidden_layer
 from .geometry import Recipe
-from .program import Place, Program
+from .program import Operand, Place, Program
 
 type Shape = tuple[int, ...]
 
@@ -64,6 +64,8 @@ class _Tracer(Steps[Value]):
         rows = Size(x.size.extent, x.size.factor // n_in)
         sizes = {"r": rows, "i": Size(Extent.ONE, n_in), "o": Size(Extent.ONE, n_out)}
         result = Value(Size(rows.extent, rows.factor * n_out), addends)
+        _require(rows.factor * n_in == x.size.factor)
+        _require(all(addend.size == result.size for addend in addends))
         self.steps.append(Step.of(Product("ri", "oi", "ro", sizes), (x, weight), [result]))
         return result
 
@@ -77,15 +79,29 @@ class _Tracer(Steps[Value]):
         return self.linear(self.coefficients, filter_weight)
 
     def _run(self, program: Program, *inputs: Value | None, n_channels: int = 0) -> list[Value]:
+        n_channels = n_channels or self.n_channels
+        for operand, value in zip(program.inputs, inputs, strict=True):
+            _require(value is None or value.size == _size(operand, n_channels))
         results, computed = [], []
         for output in program.outputs:
             base = [] if output.base is None else list(filter(None, [inputs[output.base]]))
             if output.is_trivial:
                 results += base
             else:
-                extent = Extent.PAIRS if output.operand.place is Place.PAIR else Extent.ATOMS
-                size = Size(extent, output.operand.width * (n_channels or self.n_channels))
-                computed.append(Value(size, tuple(base)))
+                computed.append(Value(_size(output.operand, n_channels), tuple(base)))
                 results.append(computed[-1])
         self.steps.append(Step.of(program.terms, inputs, computed))
         return results
+
+
+def _size(operand: Operand, n_channels: int) -> Size:
+    if operand.place is Place.PAIR:
+        return Size(Extent.PAIRS, operand.width)
+    extent = {Place.SHARED: Extent.ONE, Place.TABLE: Extent.ROWS}.get(operand.place, Extent.ATOMS)
+    return Size(extent, operand.width * n_channels)
+
+
+def _require(fits: bool) -> None:
+    """Kernels work on bare addresses, so nothing may be other than they expect."""
+    if not fits:
+        raise ValueError("the shapes of a layer's weights do not fit each other, or its features")
