@@ -26,7 +26,7 @@ RUNS = {
     ),
     "painn": (
         "PaiNN, this recipe",
-        *(*OURS, "model/representation=painn", "trainer.max_time=00:00:10:00"),
+        *(*OURS, "model/representation=painn", "trainer.max_time=00:00:08:00"),
         *watched(100, 16),
     ),
     "brief": ("SaVeNet, set to 1 minute", *OURS, "trainer.max_time=00:00:01:00", *watched(100, 16)),

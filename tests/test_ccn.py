@@ -188,3 +188,13 @@ def test_refusals_name_their_cause():
     for atoms, limit in [(star, 0.5), (from_smiles("C" * 60), 1e-3)]:
         with pytest.raises(ValueError, match=r"memory_limit=.* n_interactions"):
             represent(ccn(2, memory_limit=limit), atoms)
+
+
+def test_the_gain_leaves_the_start_alone_and_scales_the_gradients():
+    inputs, results = inputs_of(random_graph(0)[0]), []
+    for gain in (1.0, 0.25):
+        torch.manual_seed(0)
+        model = CCN(2, 3, 2, mix_gain=gain)
+        total = model(dict(inputs))["scalar_representation"].sum()
+        results.append((total, torch.autograd.grad(total, model.mixes[0].weight)[0] / gain))
+    torch.testing.assert_close(*results)

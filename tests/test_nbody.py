@@ -2,6 +2,7 @@
 
 import json
 
+import ase.db
 import numpy as np
 import pytest
 import torch
@@ -12,7 +13,7 @@ from numpy.testing import assert_allclose
 from omegaconf import OmegaConf
 from scipy.spatial.transform import Rotation
 
-from schnetpack_savenet import ParticleModel, load_model
+from schnetpack_savenet import NBodyData, ParticleModel, load_model
 from schnetpack_savenet.inference.model_file import Description, ModelFile
 from schnetpack_savenet.nbody.simulator import TASKS, draw, simulate
 
@@ -101,3 +102,14 @@ def test_the_rollout_example(runs, tmp_path):
 def test_an_unknown_task_is_named(runs):
     with pytest.raises(Exception, match="task is 'es7', expected one of es5"):
         runs.here("es7", "experiment=nbody", "data.task=es7")
+
+
+def test_a_lead_in_gives_samples_of_every_age(tmp_path):
+    sizes = {"num_train": 9, "num_val": 1, "num_test": 1}
+    data = NBodyData("es5", horizon=10, lead_in=100, import_dir=str(tmp_path), **sizes)
+    data.prepare_data()
+    start = draw("es5", 11, 0)
+    for age, row in enumerate(ase.db.connect(data.datapath).select()):
+        for n_steps, found in [(0, row.positions), (10, row.data["positions"])]:
+            expected = simulate("es5", *start, 10 * age + n_steps)[0][age]
+            assert_allclose(found, expected, atol=1e-12)

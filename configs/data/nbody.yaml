@@ -3,6 +3,7 @@ _target_: schnetpack_savenet.NBodyData
 task: es5  # or es20, g_es20, l_es20
 seed: 0
 horizon: 1000  # steps of 0.001
+lead_in: 0  # up to so many more steps pass before a sample's input
 launch_dir: ${run.work_dir}
 import_dir: ${run.data_dir}
 

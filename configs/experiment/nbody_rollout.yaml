@@ -7,6 +7,7 @@ defaults:
 
 data:
   horizon: 200
+  lead_in: 8000  # the particles drift apart, and a rollout must not leave what the model has seen
 
 model:
   output_modules:

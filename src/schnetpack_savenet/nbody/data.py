@@ -13,6 +13,7 @@ from .inputs import CHARGE_PRODUCTS, VELOCITIES, charge_products
 from .simulator import draw, simulate, system_of
 
 POSITIONS, FINAL_VELOCITIES = "positions", "final_velocities"  # the labels
+_N_AGES = 11  # of the samples, with a lead-in
 
 
 class _InOrder(SplittingStrategy):
@@ -24,23 +25,36 @@ class _InOrder(SplittingStrategy):
 
 
 class NBodyData(GeneratedData):
-    def __init__(self, task: str, seed: int = 0, horizon: int = 1000, **options: Any) -> None:
+    def __init__(
+        self, task: str, seed: int = 0, horizon: int = 1000, lead_in: int = 0, **options: Any
+    ) -> None:
         """
         Args:
             task: "es5", "es20", "g_es20" or "l_es20".
             seed: of the trajectories, which are independent and give one sample each.
             horizon: the simulator's steps from a sample's input to its labels.
+            lead_in: up to so many more steps pass before the input, evenly over the samples.
             options: the arguments of `GeneratedData`.
         """
         self.name = f"the N-body task {task}, of {system_of(task).n_particles} particles"
         sizes = [options.get(f"num_{part}") for part in ("train", "val", "test")]
         if not all(isinstance(size, int) and size > 0 for size in [*sizes, horizon]):
             raise ValueError(f"the sizes {sizes} and the horizon {horizon} must be counts above 0")
+        if lead_in < 0:
+            raise ValueError(f"lead_in is {lead_in}, expected 0 or more")
+        self.lead_in = lead_in
         self.task, self.seed, self.horizon, self.n_samples = task, seed, horizon, sum(sizes)  # type: ignore[arg-type]
-        super().__init__([task, seed, horizon, self.n_samples], splitting=_InOrder(), **options)
+        identity = [task, seed, horizon, self.n_samples] + [lead_in] * bool(lead_in)
+        super().__init__(identity, splitting=_InOrder(), **options)
 
     def write(self, path: Path) -> None:
         x, v, charges = draw(self.task, self.n_samples, self.seed)
+        for stage in range(1, _N_AGES if self.lead_in else 0):
+            later, n_steps = np.arange(len(x)) % _N_AGES >= stage, self.lead_in // (_N_AGES - 1)
+            if later.any():
+                x[later], v[later] = simulate(
+                    self.task, x[later], v[later], charges[later], n_steps
+                )
         final = simulate(self.task, x, v, charges, self.horizon)
         columns = {VELOCITIES: v, CHARGE_PRODUCTS: charge_products(charges)}
         columns |= dict(zip((POSITIONS, FINAL_VELOCITIES), final, strict=True))
