@@ -111,6 +111,16 @@ def test_finite_differences():
         assert check(function, inputs, fast_mode=True)
 
 
+@pytest.mark.parametrize("named", [False, True])
+def test_backward_fills_the_gradients_of_the_weights(named):
+    model, batch = network(backend="torch"), batch_of([cluster(0, 6)])
+    weights = list(model.layers.parameters())
+    expected = torch.autograd.grad(energy(model, batch), weights)
+    model.backend = "fused"
+    energy(model, batch).backward(inputs=weights if named else None)
+    torch.testing.assert_close([each.grad for each in weights], list(expected))
+
+
 @needs_chains
 def test_the_pass_for_the_forces_leaves_out_the_weights(chains):
     model, batch = network(), batch_of([cluster(0, 6)])
