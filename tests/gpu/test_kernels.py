@@ -13,7 +13,7 @@ from schnetpack import nn as snn
 from schnetpack.atomistic import PairwiseDistances
 
 from schnetpack_savenet import SaVeNet, load_model
-from schnetpack_savenet.ops import choice, fused, gpu
+from schnetpack_savenet.ops import choice, formulas, gpu
 from schnetpack_savenet.ops.gpu import codegen, launch, loop
 from schnetpack_savenet.ops.program import backward
 from schnetpack_savenet.ops.trial import Trial
@@ -79,7 +79,7 @@ def test_offsets_past_two_to_the_31st():
     """The last atom's features lie there. Untouched, the rest of them take no memory on a CPU."""
     n_channels, n_atoms = 1024, 2**31 // (3 * 1024) + 2
     wanted = tuple(number == 3 for number in range(6))  # the table
-    program, _ = backward(fused._interact(1, 1, 1, False), wanted, (True, False))
+    program, _ = backward(formulas._interact(1, 1, 1, False), wanted, (True, False))
     x = torch.empty(n_atoms, 3, n_channels, device=DEVICE)
     cotangent = torch.empty(n_atoms, n_channels, device=DEVICE)
     x[-1], cotangent[-1] = torch.arange(3 * n_channels).view(3, -1), 2
