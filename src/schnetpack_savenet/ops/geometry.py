@@ -4,15 +4,14 @@ They state the local frame of `representation/frame.py` again. In torch it is fi
 which for one molecule take as long as the layers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 from .expression import ZERO, Expr, dot
+from .formulas import Values
 from .program import Operand, Output, Place, Program, trace
 from .spline import row_weights
-
-type Values = Sequence[Expr]
 
 _VECTOR, _NUMBER = Operand(Place.PAIR, 3), Operand(Place.PAIR, 1)
 _SUMS = Operand(Place.ENDS, 4, span=2)  # of an atom's weighted pair vectors, and of the weights

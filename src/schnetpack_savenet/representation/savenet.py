@@ -165,8 +165,9 @@ class SaVeNet(nn.Module):
         kernels = kernels_for(r_ij, self.backend, layout, lambda: Trial.random(sizes, *settings))
         extras, weight = self.extras.pair_inputs(inputs), self.frame_map.weight
         if (half := mirrored(idx_i, idx_j, r_ij) if kernels is cpu else None) is not None:
-            idx_i, idx_j, r_ij = (each.index_select(0, half) for each in (idx_i, idx_j, r_ij))
+            idx_i, idx_j = idx_i.index_select(0, half), idx_j.index_select(0, half)
             if self.frame == "local" and not extras:
+                r_ij = r_ij.index_select(0, half)
                 distances = torch.linalg.vector_norm(r_ij, dim=1)
                 own = n_atoms, idx_i, idx_j, distances, self.cutoff_fn(distances)
                 local, basis = fused.LocalFrame(r_ij, self.chiral), self.radial_basis
@@ -174,7 +175,7 @@ class SaVeNet(nn.Module):
                     *own, local, weight, basis, self.norm_epsilon, self.cutoff, cpu
                 )
             idx_i, idx_j = torch.cat([idx_i, idx_j]), torch.cat([idx_j, idx_i])
-            r_ij = torch.cat([r_ij, -r_ij])
+            r_ij = both_ways(r_ij, half, odd=True)
             extras = {key: both_ways(v, half, key == PAIR_VECTORS) for key, v in extras.items()}
 
         distances = torch.linalg.vector_norm(r_ij, dim=1)
