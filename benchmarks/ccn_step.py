@@ -14,8 +14,8 @@ import torch
 from common import configure, load_data
 from race import Contestant, hardware, race
 
-from schnetpack_savenet.data.bonds import perceive
 from schnetpack_savenet.inference.structures import narrow
+from schnetpack_savenet.io.bonds import perceive
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import literal_ccn

@@ -2,14 +2,13 @@
 
 import argparse
 
-import ase.io
 import matplotlib.pyplot as plt
 import numpy as np
 from ase import units
 from ase.md.velocitydistribution import Stationary, thermalize_momenta
 from ase.md.verlet import VelocityVerlet
 
-from schnetpack_savenet import SaVeNetCalculator
+from schnetpack_savenet import SaVeNetCalculator, read_structures
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
@@ -20,7 +19,7 @@ parser.add_argument("--temperature", type=float, default=300.0, help="of the sta
 parser.add_argument("--plot", default="dynamics.png")
 options = parser.parse_args()
 
-atoms = ase.io.read(options.structure, 0)
+atoms = next(read_structures(options.structure))
 atoms.calc = SaVeNetCalculator(options.model)
 thermalize_momenta(atoms, options.temperature, rng=np.random.default_rng(0))
 Stationary(atoms)

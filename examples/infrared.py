@@ -3,13 +3,12 @@
 import argparse
 import tempfile
 
-import ase.io
 import matplotlib.pyplot as plt
 from ase import units
 from ase.optimize import BFGS
 from ase.vibrations import Infrared
 
-from schnetpack_savenet import SaVeNetCalculator
+from schnetpack_savenet import SaVeNetCalculator, read_structures
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model", help="trained on energies, forces and dipole vectors")
@@ -17,7 +16,7 @@ parser.add_argument("structure", help="its first frame is relaxed first")
 parser.add_argument("--plot", default="infrared.png")
 options = parser.parse_args()
 
-atoms = ase.io.read(options.structure, 0)
+atoms = next(read_structures(options.structure))
 atoms.calc = SaVeNetCalculator(options.model, dtype="float64")
 BFGS(atoms, logfile=None).run(fmax=1e-4, steps=500)
 

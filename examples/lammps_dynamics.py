@@ -13,7 +13,7 @@ import ase.io
 import numpy as np
 from lammps import lammps
 
-from schnetpack_savenet import SaVeNetCalculator
+from schnetpack_savenet import SaVeNetCalculator, read_structures
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
@@ -25,7 +25,7 @@ options = parser.parse_args()
 for library in Path(sys.prefix, "lib").glob("libmpi.so.12"):
     ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
-atoms = ase.io.read(options.structure, 0)
+atoms = next(read_structures(options.structure))
 atoms.calc = SaVeNetCalculator(options.model)
 engine = lammps(cmdargs=["-log", "none", "-screen", "none"])
 engine.commands_list(["units metal", "atom_modify map yes sort 0 0", "boundary p p p"])
@@ -46,8 +46,20 @@ def compute(_, step, n_local, tags, positions, forces):
     engine.fix_external_set_virial_global("model", virial.tolist())
 
 
+failures = []
+
+
+def guarded(*arguments):
+    """LAMMPS would only print an exception from its callback, and go on without forces."""
+    try:
+        compute(*arguments)
+    except Exception as error:
+        failures.append(error)
+        engine.force_timeout()
+
+
 engine.command("fix model all external pf/callback 1 1")
-engine.set_fix_external_callback("model", compute)
+engine.set_fix_external_callback("model", guarded)
 engine.commands_string(f"""
     compute virial all pressure NULL virial
     thermo_style custom step temp pe press c_virial[*]
@@ -56,5 +68,7 @@ engine.commands_string(f"""
     fix motion all npt temp 300 300 0.1 iso 0 0 1.0
     run {options.steps}
 """)
+if failures:
+    sys.exit(f"LAMMPS stopped at step {engine.extract_global('ntimestep')}: {failures[0]}")
 energy, pressure = engine.get_thermo("pe"), engine.get_thermo("press")
 print(f"After {options.steps} steps: {energy:.4f} eV, {pressure:.0f} bar")

@@ -11,7 +11,7 @@ import numpy as np
 from ase import units
 from ase.md.langevin import Langevin
 
-from schnetpack_savenet import SaVeNetCalculator
+from schnetpack_savenet import SaVeNetCalculator, read_structures, state_of
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("structure", help="its first frame is the start")
@@ -23,8 +23,10 @@ parser.add_argument("--heating", type=float, default=1.0, help="in K per step")
 parser.add_argument("-o", "--output", default="to_label.xyz")
 options = parser.parse_args()
 
-start = ase.io.read(options.structure, 0)
+# The saved frames keep the start's charge and spin, and none of its labels.
+start = next(read_structures(options.structure))
 atoms = ase.Atoms(start.numbers, start.positions, cell=start.cell, pbc=start.pbc)
+atoms.info = state_of(start).as_info()
 atoms.calc = SaVeNetCalculator(options.models)
 dynamics = Langevin(
     atoms,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ase.db
 import pytest
 import torch
 from hydra import compose, initialize_config_module
@@ -18,6 +19,7 @@ if DEVICE == "cpu":  # before anything imports Triton
 
 import schnetpack.cli  # noqa: E402
 
+from schnetpack_savenet.cli import main  # noqa: E402
 from schnetpack_savenet.data import qm9  # noqa: E402
 
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
@@ -62,22 +64,27 @@ def executable(name):
 class Runs:
     """Starts `spktrain` on tiny models, and returns the run's folder."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, common=tuple(TINY)):
+        self.folder, self.common = folder, common
 
     def here(self, name, *overrides):
         """In this process, which saves the seconds that importing takes."""
-        run = self.folder / "runs" / name
-        run.mkdir(parents=True, exist_ok=True)
-        config = configure(*TINY, f"run.work_dir='{self.folder}'", f"run.id={name}", *overrides)
-        with contextlib.chdir(run):
-            schnetpack.cli.train(config)
-        return run
+        # Hydra would otherwise take over the logging, and turn exceptions into an exit status.
+        quiet = "hydra/job_logging=none", "hydra/hydra_logging=none"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(
+                sys, "argv", ["spktrain", *self.common, *quiet, f"run.id={name}", *overrides]
+            )
+            patch.setenv("HYDRA_FULL_ERROR", "1")
+            patch.setenv("PWD", str(self.folder))
+            patch.chdir(self.folder)
+            schnetpack.cli.train()
+        return self.folder / "runs" / name
 
     def start(self, name, *overrides, **variables):
         environment = {key: value for key, value in os.environ.items() if key != "PWD"}
         environment |= {key: str(value) for key, value in variables.items()}
-        command = [executable("spktrain"), *TINY, f"run.id={name}", *overrides]
+        command = [executable("spktrain"), *self.common, f"run.id={name}", *overrides]
         return subprocess.Popen(
             command,
             cwd=self.folder,
@@ -129,6 +136,33 @@ def shared():
     return folder
 
 
+@pytest.fixture(scope="session")
+def faults(shared):
+    return shared.parent / "faults"
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def run(*arguments):
+        output = tmp_path / "out.db"
+        output.unlink(missing_ok=True)
+        main(["import", *map(str, arguments), "-o", str(output)])
+        database = ase.db.connect(output)
+        return list(database.select()), database.metadata
+
+    return run
+
+
+@pytest.fixture
+def refused(imported, tmp_path):
+    def check(pattern, *arguments):
+        with pytest.raises(SystemExit, match=pattern):
+            imported(*arguments)
+        assert not list(tmp_path.glob("*out.db*"))
+
+    return check
+
+
 FORCEFIELD = ["experiment=forcefield", "data.batch_size=8", "globals.lr=0.01"]
 
 
@@ -137,6 +171,13 @@ def water_run(runs):
     """A force field with dipoles from GFN2-xTB, by the real executable."""
     example("make_data", "water", runs.folder / "water.xyz", "--frames=120")
     return runs.command("water", *FORCEFIELD, "data.datapath=water.xyz", "trainer.max_epochs=40")
+
+
+@pytest.fixture(scope="session")
+def other_water_run(runs, water_run):
+    """The same with another seed, and without dipoles."""
+    job = *FORCEFIELD, "data.datapath=water.xyz", "trainer.max_epochs=25", "globals.dipole_weight=0"
+    return runs.here("water_again", *job, "seed=1")
 
 
 @pytest.fixture(scope="session")

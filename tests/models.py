@@ -60,16 +60,16 @@ def random_model(description):
     return model
 
 
-def write_model(path, elements=None, **representation):
+def write_model(path, elements=None, conditions=None, **representation):
     description = describe(**representation)
     description.elements[:] = elements or description.elements
+    description.conditions.update(conditions or {})
     ModelFile.of(description, random_model(description)).write(path)
     return path
 
 
 def batch_of(frames, dtype=torch.float64, cutoff=CUTOFF):
-    description = Description({}, cutoff, "Ang", {}, list(range(100)), {"total_charge": [0]}, False)
-    bare = [structures.Structure.of(atoms, description) for atoms in frames]
+    bare = [structures.Structure.of(atoms, "Ang", {"total_charge": 0}) for atoms in frames]
     batch = structures.join([each.with_pairs(PairFinder(cutoff)) for each in bare])
     return structures.narrow(batch, dtype)
 
@@ -95,4 +95,28 @@ def uneven_copper(n_frames):
         names = ["energy", "forces", "stress"][: 2 + number % 2]
         labels = {name: EMT().get_property(name, atoms) for name in names}
         atoms.calc = SinglePointCalculator(atoms, **labels)
+    return frames
+
+
+def relabelled(atoms, *names, **replaced):
+    results = {name: atoms.calc.results[name] for name in names} | replaced
+    atoms = atoms.copy()
+    atoms.calc = SinglePointCalculator(atoms, **results)
+    return atoms
+
+
+def with_emt(atoms):
+    names = ["energy", "forces", "stress"] if atoms.pbc.all() else ["energy", "forces"]
+    return relabelled(atoms, **{name: EMT().get_property(name, atoms) for name in names})
+
+
+def emt_copper(n_frames, rattle=0.1):
+    """Strained and rattled cells of eight atoms."""
+    rng, frames = np.random.default_rng(0), []
+    for _ in range(n_frames):
+        atoms = bulk("Cu", a=3.6, cubic=True).repeat((2, 1, 1))
+        strain = np.eye(3) * rng.uniform(0.95, 1.05) + rng.normal(0, 0.015, (3, 3))
+        atoms.set_cell(atoms.cell @ strain, scale_atoms=True)
+        atoms.rattle(rng.uniform(0, rattle), rng=rng)
+        frames.append(with_emt(atoms))
     return frames

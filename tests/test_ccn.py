@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.sparse.csgraph import shortest_path
 
 from schnetpack_savenet import CCN, from_smiles
-from schnetpack_savenet.data import bonds as bonding
+from schnetpack_savenet.io import bonds as bonding
 from schnetpack_savenet.ops import sparse
 from schnetpack_savenet.representation.ccn.batch import Fields
 from schnetpack_savenet.representation.ccn.contractions import BY_ORDER, CONTRACTIONS

@@ -11,11 +11,15 @@ ROOT = Path(__file__).parents[1]
     "page",
     ["README.md", "docs/simulation.md", "docs/model.md", "docs/ccn.md", "docs/prediction.md"],
 )
-def test_the_python_in_the_docs_runs(page, water_run, table_run):
+def test_the_python_in_the_docs_runs(page, water_run, other_water_run, table_run):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     names = {"atoms": molecule("H2O")}
     for block in blocks:
-        exec(
-            block.replace("runs/mine", str(water_run)).replace("runs/table", str(table_run)), names
-        )
+        for name, run in {
+            "mine": water_run,
+            "another": other_water_run,
+            "table": table_run,
+        }.items():
+            block = block.replace(f"runs/{name}", str(run))
+        exec(block, names)

@@ -1,19 +1,12 @@
-"""Total charge and spin as inputs, and the polarizability tensor."""
-
-import itertools
-import json
+"""Total charge and spin are inputs where they vary."""
 
 import ase.io
-import numpy as np
 import pytest
 from ase.calculators.singlepoint import SinglePointCalculator
 from conftest import FORCEFIELD
 from models import rattled
-from numpy.testing import assert_allclose
-from scipy.spatial.transform import Rotation
 
-from schnetpack_savenet import SaVeNetCalculator, load_model
-from schnetpack_savenet.data.qm9_tensors import tensors
+from schnetpack_savenet import SaVeNetCalculator
 
 STATES = {(0, 1): 0.0, (0, 3): 4.0, (1, 2): 12.0, (-1, 2): -2.0}  # charge and multiplicity: energy
 
@@ -49,22 +42,3 @@ def test_one_geometry_gets_an_energy_for_each_state(runs, representation):
         f"tuned_{representation}", *FORCEFIELD, *job, "trainer.max_steps=1", "globals.lr=0"
     )
     assert SaVeNetCalculator(tuned).get_potential_energy(frames[2]) == pytest.approx(12, abs=1.5)
-
-
-def test_the_polarizability_tensor_is_learned_and_turns_with_the_molecule(runs):
-    job = "experiment=qm9_polarizability", "data.stride=300", "trainer.max_epochs=20"
-    run = runs.here("tensor", *job, "data.batch_size=16", "globals.lr=0.01")
-    assert json.loads((run / "metrics.json").read_text())["polarizability"]["mae"] < 3
-    atoms, turn = rattled("CH3CH2OH"), Rotation.random(rng=0).as_matrix()
-    turned = ase.Atoms(atoms.numbers, atoms.positions @ turn + 3)
-    before, after = (r["polarizability"] for r in load_model(run).predict([atoms, turned]))
-    assert_allclose(turn.T @ before @ turn, after, atol=1e-4)
-    assert 3 < np.trace(before) / 3 < 7  # in Å³; 5.1 is measured
-
-
-def test_qm9s_tensors_are_largest_along_the_molecule():
-    agreement = []
-    for atoms, tensor in itertools.islice(tensors(stride=50), 200):
-        shapes = [m - np.trace(m) / 3 * np.eye(3) for m in (tensor, np.cov(atoms.positions.T))]
-        agreement.append(np.vdot(*shapes) / np.prod([np.linalg.norm(m) for m in shapes]))
-    assert np.mean(agreement) > 0.7  # as stored, about 0.1

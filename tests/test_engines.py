@@ -3,11 +3,10 @@
 import ase.io
 import numpy as np
 import pytest
-import torch
 from ase import units
 from ase.build import bulk
 from ase.calculators.calculator import PropertyNotImplementedError
-from conftest import FORCEFIELD, example, run_example
+from conftest import example, run_example
 from models import rattled, write_model
 from numpy.testing import assert_allclose
 
@@ -25,7 +24,7 @@ def sheared_copper():
 
 def test_torchsim_passes_its_validators(tmp_path):
     interface = pytest.importorskip("torch_sim.models.interface")
-    path = write_model(tmp_path / "model", elements=range(1, 100))
+    path = write_model(tmp_path / "model", elements=range(1, 100), conditions={"total_charge": [0]})
     model = schnetpack_savenet.SaVeNetTorchSim(path, "cpu")
     interface.validate_model_outputs(model, model.device, model.dtype)
 
@@ -49,15 +48,6 @@ def test_torchsim_agrees_with_ase_and_relaxes(copper_run, water_run):
     state = ts.optimize(molecules, model, optimizer=ts.Optimizer.fire, convergence_fn=converged)
     for atoms in state.to_atoms():
         assert np.abs(SaVeNetCalculator(water_run).get_forces(atoms)).max() < 0.021
-
-
-def test_torchsim_passes_the_charge_on(tmp_path):
-    ts = pytest.importorskip("torch_sim")
-    model = schnetpack_savenet.SaVeNetTorchSim(write_model(tmp_path / "model"), "cpu")
-    state = ts.initialize_state([rattled("H2O")], model.device, model.dtype)
-    state.system_extras["charge"] = torch.tensor([2.0])
-    with pytest.raises(ValueError, match="total_charge is 2"):
-        model(state)
 
 
 def test_openmm_agrees_with_ase(water_run):
@@ -93,9 +83,8 @@ def test_lammps_agrees_with_ase_pressure_included(copper_run, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def members(runs, water_run):
-    job = *FORCEFIELD, "data.datapath=water.xyz", "trainer.max_epochs=25", "globals.dipole_weight=0"
-    return [water_run, runs.here("water_again", *job, "seed=1")]
+def members(water_run, other_water_run):
+    return [water_run, other_water_run]
 
 
 def test_an_ensemble_gives_mean_and_spread(members):

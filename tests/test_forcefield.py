@@ -11,9 +11,8 @@ import torch
 from ase import Atoms, units
 from ase.build import bulk
 from ase.calculators.emt import EMT
-from ase.calculators.singlepoint import SinglePointCalculator
 from conftest import FORCEFIELD
-from models import rattled
+from models import rattled, relabelled
 from numpy.testing import assert_allclose
 
 from schnetpack_savenet import SaVeNetCalculator, load_model
@@ -45,13 +44,6 @@ def assert_metrics_are_the_calculators(run, frames):
 def held_out(run, path):
     frames = ase.io.read(path, ":")
     return [frames[index] for index in np.load(run / "split.npz")["test_idx"]]
-
-
-def relabelled(atoms, *names, **replaced):
-    results = {name: atoms.calc.results[name] for name in names} | replaced
-    atoms = atoms.copy()
-    atoms.calc = SinglePointCalculator(atoms, **results)
-    return atoms
 
 
 def test_energy_forces_and_dipole_in_one_model(runs, water_run):

@@ -11,7 +11,7 @@ from rdkit.Chem import AllChem
 
 from schnetpack_savenet import Molecule3D, load_model
 from schnetpack_savenet.data.database import Database
-from schnetpack_savenet.data.importing.readers import frames
+from schnetpack_savenet.io.formats import frames
 
 # The last has over 99 atoms and bonds, whose counts then run together in the record.
 SMILES = [*(f"{a}{'C' * n}" for a in "CON" for n in range(1, 5)), "C" * 34]

@@ -12,15 +12,19 @@ from rdkit.Chem import AllChem
 from test_training import check_metrics, metrics
 
 from schnetpack_savenet import SaVeNetCalculator, from_smiles, load_model
-from schnetpack_savenet.data.importing.readers import frames
-from schnetpack_savenet.data.importing.table import Table
+from schnetpack_savenet.io.formats import frames
+from schnetpack_savenet.io.options import Options
+from schnetpack_savenet.io.samples import samples
+from schnetpack_savenet.io.table import Table
 
 
 def read(path):
     table = Table(path)
-    return [atoms.info["smiles"] for atoms in table.molecules()], table.numbers(
-        table.target_column("target")
-    )
+    stream = list(samples(path, Options(), {"target": ""}))
+    if faults := [f"{each.origin}: {each.fault}" for each in stream if each.fault]:
+        raise ValueError(faults[0])
+    smiles = [table.molecule(cells).info["smiles"] for _, cells in table.cells()]
+    return smiles, [each.labels.get("target") for each in stream]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,7 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
         ("smiles,y\nCC O,1", "row 2: 'CC O' is not a valid"),
         ("smiles,y\n,1", "row 2: '' is not a valid"),
         ("smiles,y\n*C,1", "row 2: .* wildcard"),
-        ("smiles,y\nC,1\nCC,", "row 3: y is '', not a plain number"),
+        ("smiles,y\nC,1\nCC,?", "row 3: y is '.', not a plain number"),
         ("smiles,y\nC,nan", "row 2: y is 'nan'"),
         ("smiles,y\nC,1,5", "row 2: it has 3 cells"),
         ('smiles,y\nC,"1,500"\nCC,12', "decimals or thousands"),

@@ -13,6 +13,7 @@ from conftest import SMALL_QM9, TINY, configure, example
 from hydra import compose, initialize_config_dir
 from hydra.errors import MissingConfigException
 from schnetpack.datasets import QM9
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from schnetpack_savenet import Muon, SaVeNetCalculator, load_model
 
@@ -120,9 +121,9 @@ def test_a_killed_run_resumes_to_the_same_weights(runs, recipe):
     process.communicate()
     assert checkpoint(killed)["epoch"] < 11
 
-    # Moved, and with another seed, as when none is configured.
+    # Moved, and with little typed: the rest comes from the run's own config.
     shutil.move(killed, killed.with_name(f"moved-{name}"))
-    resumed = runs.here(f"moved-{name}", *overrides, "seed=5")
+    resumed = runs.here(f"moved-{name}", "experiment=qm9")
     weights = checkpoint(whole)["state_dict"]
     assert {key.split(".")[0] for key in weights} >= {"model", "averaged"}
     torch.testing.assert_close(checkpoint(resumed)["state_dict"], weights, rtol=0, atol=0)
@@ -156,8 +157,13 @@ def test_the_last_steps_count_without_a_regular_validation(runs, name, overrides
 
 
 def test_the_schedule_follows_a_time_limit(runs):
-    run = runs.here("timed", *QM9_RUN, "trainer.max_time=00:00:00:02")
-    assert checkpoint(run)["optimizer_states"][0]["param_groups"][0]["lr"] < 2e-3
+    each_step = "callbacks.lr_monitor.logging_interval=step", "+trainer.log_every_n_steps=1"
+    run = runs.here("timed", *QM9_RUN, "trainer.max_time=00:00:00:04", *each_step)
+    events = EventAccumulator(str(run / "tensorboard/default/version_0")).Reload()
+    [name] = [each for each in events.Tags()["scalars"] if each.endswith("pg1")]
+    rates = [each.value for each in events.Scalars(name)]
+    rates = rates[1:]  # the first is logged before the schedule has moved
+    assert max(rates) > 2e-3 and rates[-1] < 1e-3  # of a peak of 4e-3
 
 
 def test_a_diverging_run_stops_and_keeps_its_files(runs):

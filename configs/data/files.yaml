@@ -14,11 +14,17 @@ stress_key: null
 dipole_key: null
 charge_key: null
 spin_key: null
+split_key: null
 energy_unit: null
 length_unit: null
 forces_unit: null
 stress_unit: null
 dipole_unit: null
+forces_sign: null
+stress_sign: null
+types: null
+cell: null
+checks: null
 
 # Counts or fractions. By default 5% validate, 5% test unless there is a test file, the rest train.
 num_train: null

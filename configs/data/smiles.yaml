@@ -11,11 +11,12 @@ property_name: ${globals.property}
 unit: null
 smiles_column: null  # by default the one with "smiles" in its name
 target_column: null  # by default the one named as globals.property, or the only other with numbers
+split_column: null  # by default the one called "split"; or none
 
 # Counts or fractions. The rest train.
 num_train: null
-num_val: 0.1
-num_test: null  # all of test_datapath, or as many as validate
+num_val: null  # those that the split column assigns, or a tenth
+num_test: null  # those of test_datapath and the split column, or as many as validate
 
 batch_size: 64
 num_workers: 8  # only for transforms that cannot be cached

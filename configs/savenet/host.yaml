@@ -21,8 +21,14 @@ task:
   _convert_: all
   architecture: ${model}
   pretrained: null  # a model to start from
+  trusted: []  # classes of your own that only that model has, such as my_heads.GapHead
   electronic_inputs: true  # a total charge or spin that varies in the data becomes an input
   plots: true
+
+hydra:
+  callbacks:
+    run_folder:
+      _target_: schnetpack_savenet.RunFolder
 
 callbacks:
   model_checkpoint:

@@ -8,14 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .data.bonds import from_smiles as from_smiles
     from .data.file_data import FileData as FileData
-    from .data.importing.samples import read_structures as read_structures
     from .data.module import CachedDataModule as CachedDataModule
     from .data.molecule3d import Molecule3D as Molecule3D
     from .data.neighbors import FullGraph as FullGraph
     from .data.neighbors import NeighborList as NeighborList
-    from .data.qm9_tensors import QM9Tensors as QM9Tensors
     from .data.smiles_data import SmilesData as SmilesData
     from .heads.dipole import DipoleHead as DipoleHead
     from .heads.energy import EnergyHead as EnergyHead
@@ -30,6 +27,9 @@ if TYPE_CHECKING:
     from .interfaces.spkpredict import PredictionInput as PredictionInput
     from .interfaces.spkpredict import PredictionRunner as PredictionRunner
     from .interfaces.torchsim import SaVeNetTorchSim as SaVeNetTorchSim
+    from .io.bonds import from_smiles as from_smiles
+    from .io.electronic import state_of as state_of
+    from .io.samples import read_structures as read_structures
     from .nbody.data import NBodyData as NBodyData
     from .nbody.head import MotionHead as MotionHead
     from .nbody.inputs import ParticleInputs as ParticleInputs
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from .training.callbacks import Checkpoints as Checkpoints
     from .training.callbacks import WeightAverage as WeightAverage
     from .training.muon import Muon as Muon
+    from .training.run_folder import RunFolder as RunFolder
     from .training.schedule import WarmupDecay as WarmupDecay
     from .training.targets import Target as Target
     from .training.task import Task as Task
@@ -66,7 +67,7 @@ _HOMES = {
     "PooledHead": "heads.pooled",
     "PredictionInput": "interfaces.spkpredict",
     "PredictionRunner": "interfaces.spkpredict",
-    "QM9Tensors": "data.qm9_tensors",
+    "RunFolder": "training.run_folder",
     "SaVeNet": "representation.savenet",
     "SaVeNetCalculator": "interfaces.calculator",
     "SaVeNetMDCalculator": "interfaces.spkmd",
@@ -79,10 +80,11 @@ _HOMES = {
     "Trainer": "training.trainer",
     "WarmupDecay": "training.schedule",
     "WeightAverage": "training.callbacks",
-    "from_smiles": "data.bonds",
+    "from_smiles": "io.bonds",
     "load_model": "inference.loading",
-    "read_structures": "data.importing.samples",
+    "read_structures": "io.samples",
     "rebuild_model": "inference.model_file",
+    "state_of": "io.electronic",
 }
 __all__ = [name for name in _HOMES if name != "SaVeNetTorchSim"]  # which needs an extra
 

@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .data.importing.options import Options
+from .errors import one_line
+from .io.options import Options
 
 type Run = Callable[[argparse.Namespace], None]
 
 _MODEL = "a run's folder, a model file, or a ready model: qm9 or ethanol"
-_FORMATS = "extxyz, traj, db, VASP, npz or SDF"
+_FORMATS = "extxyz, traj, db, npz, SDF, a DeePMD folder, or the output of a quantum code"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,13 +42,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     own.add_argument("--overwrite", action="store_true", help="replace it, unless it is an input")
     own.add_argument("--properties", nargs="+", metavar="NAME", help="default: those of training")
-    _add_options(own, ("charge_key", "spin_key", "length_unit"))
+    _add_options(own, ("charge_key", "spin_key", "length_unit", "types", "cell"))
 
     own = command("evaluate", _evaluate, "compare a model with the labels of some files")
     _add_model_and_files(own)
     text = "the folder for errors.json and errors.png; default: evaluation"
     own.add_argument("-o", "--output", type=Path, default=Path("evaluation"), help=text)
-    _add_options(own)
+    _add_options(own, {each.name for each in dataclasses.fields(Options)} - {"checks", "split_key"})
 
     own = command("info", _info, "say what a model predicts, and how well")
     own.add_argument("model", metavar="MODEL", help=_MODEL)
@@ -62,13 +63,14 @@ def _add_model_and_files(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ensemble", nargs="+", default=[], metavar="MODEL", help=text)
     parser.add_argument("--device", help="default: a CUDA GPU if there is one, else cpu")
     parser.add_argument("--dtype", choices=["float32", "float64"], help="default: that of training")
+    text = "answer even for a formula, size, charge, spin or cell that the model rules out"
+    parser.add_argument("--extrapolate", action="store_true", help=text)
 
 
 def _add_options(parser: argparse.ArgumentParser, only: Collection[str] = ()) -> None:
     for option in dataclasses.fields(Options):
         if option.name in only or not only:
-            flag, kind = f"--{option.name.replace('_', '-')}", option.name.split("_")[1]
-            parser.add_argument(flag, metavar=kind.upper(), help=option.metadata["help"])
+            parser.add_argument(f"--{option.name.replace('_', '-')}", **option.metadata)
 
 
 def _options(arguments: argparse.Namespace) -> Options:
@@ -91,11 +93,12 @@ def _lasting() -> Iterator[None]:
 def _model(arguments: argparse.Namespace) -> Any:
     from .inference.loading import load_model
 
-    return load_model([arguments.model, *arguments.ensemble], arguments.device, arguments.dtype)
+    paths = [arguments.model, *arguments.ensemble]
+    return load_model(paths, arguments.device, arguments.dtype, extrapolate=arguments.extrapolate)
 
 
 def _import(arguments: argparse.Namespace) -> None:
-    from .data.importing.writer import Import
+    from .io.importer import Import
 
     output: Path = arguments.output
     if output.suffix != ".db":
@@ -141,4 +144,4 @@ def main(argv: Sequence[str] | None = None) -> None:
             warnings.filterwarnings("ignore", ".*torch.jit.script")  # from importing SchNetPack
             arguments.run(arguments)
     except (OSError, ValueError) as error:
-        sys.exit(f"savenet {arguments.command}: {error}")
+        sys.exit(f"savenet {arguments.command}: {one_line(error)}")

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and that are known by their contents."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -8,9 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+
 
 def digest(path: str | os.PathLike[str]) -> str:
-    """Changes whenever the file's contents do."""
+    """Return a hash that changes whenever the contents of the file, or of the folder, do."""
+    if Path(path).is_dir():
+        files = sorted(each for each in Path(path).rglob("*") if each.is_file())
+        entries = [(each.relative_to(path).as_posix(), digest(each)) for each in files]
+        return hashlib.sha256(repr(entries).encode()).hexdigest()
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -23,12 +30,24 @@ def by_rename(path: str | os.PathLike[str]) -> Iterator[Path]:
     """
     path = Path(path)
     folder = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    folder.mkdir(parents=True)
     try:
-        yield folder / path.name
-        (folder / path.name).replace(path)
+        with naming_file(path):
+            folder.mkdir(parents=True)
+            yield folder / path.name
+            (folder / path.name).replace(path)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def naming_file(path: Path) -> Iterator[None]:
+    """Put `path` in the message of a failure to write, which the system reports without it."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _CANNOT_WRITE:
+            raise
+        raise OSError(error.errno, f"cannot write {path.absolute()}: {error.strerror}") from error
 
 
 @contextmanager

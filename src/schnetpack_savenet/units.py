@@ -15,7 +15,8 @@ _NAMES = {
     for names, value, dimension in [
         ("eV", 1.0, _ENERGY),
         ("meV", 1e-3, _ENERGY),
-        ("Ha Hartree", units.Hartree, _ENERGY),
+        ("Ha Hartree Hartrees Eh", units.Hartree, _ENERGY),
+        ("mHa", units.Hartree / 1000, _ENERGY),
         ("Ry Rydberg", units.Rydberg, _ENERGY),
         ("kcal", units.kcal, _ENERGY),
         ("cal", units.kcal / 1000, _ENERGY),
@@ -23,7 +24,7 @@ _NAMES = {
         ("invcm", units.invcm, _ENERGY),
         ("J", units.J, _ENERGY),
         ("mol", units.mol, 0 * _ENERGY),
-        ("Ang Angstrom Å", 1.0, _LENGTH),
+        ("Ang Angstrom Angstroms Å", 1.0, _LENGTH),
         ("Bohr a0", units.Bohr, _LENGTH),
         ("nm", units.nm, _LENGTH),
         ("e", 1.0, _CHARGE),
@@ -38,6 +39,7 @@ _NAMES = {
     for name in names.lower().split()
 }
 _FACTOR = re.compile(r"[\s*]*(/?)\s*([^\W\d]\w*)(?:(?:\^|\*\*)(-?\d))?\s*")
+_ATOMIC = ("a.u.", "a.u", "au", "atomic", "atomic_unit")  # their size depends on what they measure
 _SPELLINGS = {
     **{"Angstrom": "Å", "Ang/Ang/Ang": "Å³", "Ang": "Å", "a0 a0 a0": "a₀³", "a0 a0": "a₀²"},
     **{"^2": "²", "^3": "³", "invcm": "cm⁻¹"},
@@ -55,6 +57,8 @@ def _parse(unit: str | float | None) -> tuple[float, tuple[int, ...]]:
         match = _FACTOR.match(text, position)
         if match is None or match[2].lower() not in _NAMES:
             raise UnitError(f"unknown unit {unit!r}; units are made of {', '.join(_NAMES)}")
+        if match[2].lower() in ("mev", "mha") and match[2].startswith("M"):
+            raise UnitError(f"the M of {unit!r} means a million; for a thousandth, write m")
         size, base = _NAMES[match[2].lower()]
         power = int(match[3] or 1) * (-1 if match[1] else 1)
         value, dimension, position = value * size**power, dimension + power * base, match.end()
@@ -66,16 +70,24 @@ def conversion(source: str | float | None, target: str | float | None) -> float:
     """What a number in `source` units is multiplied by to be in `target` units."""
     if source == target:
         return 1.0
+    if str(source).lower() in _ATOMIC:
+        target_size, (energy, length, *_) = _parse(target)
+        return float(units.Hartree**energy * units.Bohr**length / target_size)
     (size, dimension), (target_size, target_dimension) = _parse(source), _parse(target)
     if dimension != target_dimension:
         raise UnitError(f"cannot convert {source} to {target}: they measure different things")
     return size / target_size
 
 
-def to_ase(unit: str | float | None) -> float:
-    """The factor to ASE's units (eV, Å, e, K), or 1 for a label such as "arb. unit"."""
+def to_ase(unit: str | float | None, target: str | None = None) -> float:
+    """Return the factor to ASE's units (eV, Å, e, K), or 1 for a label such as "arb. unit".
+
+    Where the quantity is known, `target` is its unit in ASE, and a wrong `unit` is an error.
+    """
     if isinstance(unit, int | float):  # SchNetPack takes a number as that factor
         return unit
+    if target is not None:
+        return conversion(unit, target)
     try:
         return _parse(unit)[0]
     except UnitError:
@@ -97,6 +109,15 @@ def ase_unit(unit: str | float | None) -> str:
         name if names[name] == -1 else f"{name}^{-names[name]}" for name in order if names[name] < 0
     ]
     return "/".join([" ".join(above) or ("1" if below else ""), *below])
+
+
+def converts(source: str | float | None, target: str) -> bool:
+    """Say whether `source` is a known unit of what `target` measures."""
+    try:
+        to_ase(source, target)
+    except UnitError:
+        return False
+    return True
 
 
 def is_energy(unit: str | float | None) -> bool:

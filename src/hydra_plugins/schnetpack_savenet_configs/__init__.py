@@ -13,6 +13,8 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 
 # The config packages of SchNetPack's commands, and where ours for each of them are.
 _APPS = {"schnetpack.configs": ".", "schnetpack.md.md_configs": "md"}
+# Hydra puts --config-dir before the first entry of this provider, and so before these.
+_LAST = "schema"
 
 
 class SaVeNetSearchPath(SearchPathPlugin):
@@ -27,8 +29,8 @@ class SaVeNetSearchPath(SearchPathPlugin):
         # called config.yaml, like the record in every run's folder, so there only ours may serve.
         for folder in (Path.cwd(), Path.cwd() / "configs"):
             if folder.is_dir() and ours != ["md"]:
-                search_path.append("user", f"file://{folder}")
-        search_path.append("schnetpack-savenet", f"file://{_configs() / ours[0]}")
+                search_path.append(_LAST, f"file://{folder}")
+        search_path.append(_LAST, f"file://{_configs() / ours[0]}")
 
 
 def _is_in(path: str, package: str) -> bool:

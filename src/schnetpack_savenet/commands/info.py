@@ -5,6 +5,7 @@ from typing import Any
 
 from ase.data import chemical_symbols
 
+from ..inference.domain import describe_zero
 from ..units import pretty
 
 
@@ -33,6 +34,10 @@ def describe(predictor: Any) -> str:
         rows["trained on"] = f"{record['n_train']:,} structures of {record['data']}"
     if description.equilibrium_only:
         rows["trained on"] += "; all are at equilibrium, so forces are not fit for dynamics"
+    if "parent" in record:
+        rows["fine-tuned from"] = "; ".join([record["parent"], *record["fine_tuning"]])
+    if zero := describe_zero(description):
+        rows["zero of energy"] = zero
     lines = [
         textwrap.fill(text, 100, initial_indent=f"{key:<19}", subsequent_indent=" " * 19)
         for key, text in rows.items()

@@ -5,7 +5,9 @@ A cache is a folder. For column n, `n.values.npy` joins the arrays of all struct
 and a column of zeros, such as the cell offsets of molecules, has no values.
 """
 
+import io
 import json
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +50,12 @@ def write(folder: Path, chunks: Iterable[Chunk]) -> None:
         (draft / "columns.json").write_text(json.dumps(index))
 
 
+def _save(path: Path, array: NDArray[Any]) -> None:
+    """Save an array through Python's own file, which unlike NumPy says why a write fails."""
+    np.save(contents := io.BytesIO(), array)
+    path.write_bytes(contents.getbuffer())
+
+
 class _ColumnWriter:
     def __init__(self, folder: Path, number: int, first: NDArray[Any]) -> None:
         self.folder, self.number = folder, number
@@ -62,23 +70,28 @@ class _ColumnWriter:
                 low, high = int(values.min()), int(values.max())
                 values = values.astype(np.min_scalar_type(min(low, ~high) if low < 0 else high))
             path = self.folder / f"{self.number}.part{len(self.parts)}.npy"
-            np.save(path, values)
+            _save(path, values)
             self.parts.append((self.size, path, values.dtype))
         self.lengths.append(lengths.astype(np.min_scalar_type(lengths.max())))
         self.size += len(values)
 
     def finish(self) -> dict[str, Any]:
         starts = np.concatenate([[0], *self.lengths], dtype=np.int64).cumsum()
-        np.save(self.folder / f"{self.number}.starts.npy", starts)
+        _save(self.folder / f"{self.number}.starts.npy", starts)
         if self.parts:
             path = self.folder / f"{self.number}.values.npy"
             dtype = np.result_type(*(dtype for *_, dtype in self.parts))
-            np.lib.format.open_memmap(path, "w+", dtype, (self.size, *self.shape))
-            for start, part, _ in self.parts:
-                values = np.load(part)
-                # Mapped anew each time, so that finished pages leave this process's memory.
-                np.load(path, mmap_mode="r+")[start : start + len(values)] = values
-                part.unlink()
+            header = {"descr": dtype.str, "fortran_order": False, "shape": (self.size, *self.shape)}
+            row_size = dtype.itemsize * math.prod(self.shape)
+            # Written, not mapped: on a full disk, a write to a mapped page kills the process.
+            with path.open("wb") as file:
+                np.lib.format.write_array_header_1_0(file, header)
+                first = file.tell()
+                for start, part, _ in self.parts:
+                    file.seek(first + start * row_size)
+                    file.write(np.ascontiguousarray(np.load(part), dtype).data)
+                    part.unlink()
+                file.truncate(first + self.size * row_size)  # what was passed over is zero
         return {"dtype": self.dtype.name, "shape": self.shape, "zero": not self.parts}
 
 

@@ -14,24 +14,22 @@ from schnetpack.data.atoms import AtomsDataError
 from torch import Tensor
 
 from ..files import digest
+from ..io.bonds import BONDS, HAS_BONDS, HYDROGENS, N_BONDS
+from ..io.database import WEIGHTED
+from ..io.electronic import CHARGE, MULTIPLICITY, lowest_multiplicity
+from ..io.labels import BY_KEY, weight_key
 from ..units import conversion
-from .bonds import BONDS, HAS_BONDS, HYDROGENS, N_BONDS
 
 
 def _missing(name: str, row: Any) -> np.ndarray | None:
-    """What stands for a label that a row lacks: NaN, which the loss and the metrics pass over."""
-    if name == properties.total_charge:
+    """Return what stands for a label that a row lacks, or None if nothing can."""
+    if name == CHARGE:
         return np.zeros(1)
-    if name == properties.spin_multiplicity:  # the lowest that its electrons allow
-        charge = np.round(row.data.get(properties.total_charge, 0.0))
-        return np.array(1.0 + (row.numbers.sum() - charge) % 2, ndmin=1)
-    shape = {
-        properties.energy: (1,),
-        properties.forces: (len(row.numbers), 3),
-        properties.stress: (1, 3, 3),
-        properties.dipole_moment: (1, 3),
-    }.get(name)
-    return None if shape is None else np.full(shape, np.nan)
+    if name == MULTIPLICITY:
+        n_protons = row.numbers.sum() + np.sum(row.data.get(HYDROGENS, 0))
+        return np.array(lowest_multiplicity(n_protons, row.data.get(CHARGE, 0.0)), float, ndmin=1)
+    label = BY_KEY.get(name)
+    return label.missing(len(row.numbers)) if label and label.aliases else None
 
 
 class Database(ASEAtomsData):
@@ -55,6 +53,7 @@ class Database(ASEAtomsData):
             raise ValueError(f"{datapath} is not a SchNetPack database: {error}") from error
 
         self.has_bonds = bool(self.metadata.get(HAS_BONDS))
+        self.weighted: list[str] = self.metadata.get(WEIGHTED, [])
         self.require(load_properties or [])
         self.load_properties = list(load_properties or self.available_properties)
         for name, unit in (property_units or {}).items():
@@ -121,5 +120,8 @@ class Database(ASEAtomsData):
                 arrays[name] = missing
             else:
                 raise ValueError(f"row {row.id} of {self.datapath} lacks the property {name!r}")
+            if name in self.weighted:  # with a weight for each of the label's rows
+                weight = data.get(weight_key(name), 1.0)
+                arrays[weight_key(name)] = np.full(len(arrays[name]), weight, np.float64)
         sample = {key: torch.from_numpy(value) for key, value in arrays.items()}
         return {**sample, "metadata": row.key_value_pairs} if load_metadata else sample

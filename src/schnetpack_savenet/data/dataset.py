@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import logging
 import os
+import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,6 +25,8 @@ from .cache import Batch, Cache, Chunk
 from .database import Database
 from .fields import ReceptiveFields
 from .transforms import Stages, remove_offsets
+
+log = logging.getLogger(__name__)
 
 _CHUNK = 1000  # structures
 # In a batch whose last structure only evens out the ranks, and must not count.
@@ -54,11 +58,23 @@ def open_cache(root: Path, database: Database, indices: np.ndarray, stages: Stag
     ]
     key = hashlib.sha256(json.dumps(shape).encode() + indices.tobytes()).hexdigest()
     folder = root / f"{Path(database.datapath).stem}-{key[:20]}"
-    if not folder.exists():
-        with sole_writer(folder):
-            if not folder.exists():
-                cache.write(folder, _chunks(database, indices, stages))
+    if (found := _if_whole(folder)) is not None:
+        return found
+    with sole_writer(folder):
+        if _if_whole(folder) is None:
+            if folder.exists():
+                log.warning("The cache %s is damaged, and is built again.", folder)
+                shutil.rmtree(folder)
+            cache.write(folder, _chunks(database, indices, stages))
     return Cache(folder)
+
+
+def _if_whole(folder: Path) -> Cache | None:
+    """Open a cache, unless it or one of its files is missing or cut short."""
+    try:
+        return Cache(folder)
+    except (FileNotFoundError, EOFError, ValueError):
+        return None
 
 
 def _chunks(database: Database, indices: np.ndarray, stages: Stages) -> Iterator[Chunk]:

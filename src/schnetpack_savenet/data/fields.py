@@ -14,7 +14,7 @@ from schnetpack import properties
 from schnetpack.transform import Transform
 from torch import Tensor
 
-from .bonds import BONDS, HYDROGENS, N_BONDS, NO_BONDS, Indices, perceive
+from ..io.bonds import BONDS, HYDROGENS, N_BONDS, NO_BONDS, Indices, perceive
 
 SIZES = "_field_sizes"  # (n_atoms, depth + 1): of the field at each radius
 MEMBERS = "_field_members"  # field after field: a member's index, less that of the field's owner

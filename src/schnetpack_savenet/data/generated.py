@@ -8,15 +8,15 @@ from typing import Any
 
 from schnetpack.data import AtomsDataModule
 
-from ..files import sole_writer
+from ..files import digest, sole_writer
+from ..migrations import former_identity
 from .database import Database
-from .splits import Size
-
-_IMPORT_VERSION = 1  # raise it when the same input would give another database
+from .splits import Size, origin_of
 
 
 class GeneratedData(AtomsDataModule, ABC):
     name: str  # of the data
+    datapath: str
     batch_size: int
     val_batch_size: int
     test_batch_size: int
@@ -39,9 +39,8 @@ class GeneratedData(AtomsDataModule, ABC):
             atoms_per_batch: see `batch_size`.
             options: the arguments of `AtomsDataModule`.
         """
-        key = hashlib.sha256(json.dumps([_IMPORT_VERSION, *identity]).encode()).hexdigest()
-        path = Path(launch_dir, import_dir, f"imported-{key[:20]}.db")
-        super().__init__(str(path), batch_size, **options)
+        super().__init__(str(Path(launch_dir, import_dir, _name(identity))), batch_size, **options)
+        self._identity = identity
         self.atoms_per_batch = atoms_per_batch
 
     @abstractmethod
@@ -50,9 +49,17 @@ class GeneratedData(AtomsDataModule, ABC):
 
     def prepare_data(self) -> None:
         path = Path(self.datapath)
-        with sole_writer(path):
-            if not path.exists():
-                self.write(path)
+        if not path.exists():  # asked before the lock too, since the folder may be read-only
+            with sole_writer(path):
+                if not path.exists():
+                    self.write(path)
+
+    def follow(self, split_file: Path) -> None:
+        """Use the database that an earlier release made of this input, if the split is from it."""
+        if identity := former_identity(self._identity):
+            path = Path(self.datapath).with_name(_name(identity))
+            if path.exists() and origin_of(split_file) == digest(path):
+                self.datapath = str(path)
 
     def split_sizes(self, database: Database) -> list[Size]:
         return [self.num_train, self.num_val, self.num_test]
@@ -61,3 +68,9 @@ class GeneratedData(AtomsDataModule, ABC):
         self.batch_size = self.batch_size or max(1, round(self.atoms_per_batch / mean_atoms))
         self.val_batch_size = self.val_batch_size or 4 * self.batch_size
         self.test_batch_size = self.test_batch_size or self.val_batch_size
+
+
+def _name(identity: list[Any]) -> str:
+    """Return the file's name. The 1 is the version of this scheme of names."""
+    key = hashlib.sha256(json.dumps([1, *identity]).encode()).hexdigest()
+    return f"imported-{key[:20]}.db"

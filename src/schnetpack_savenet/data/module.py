@@ -19,7 +19,6 @@ from .cache import Batch
 from .database import Database
 from .dataset import Partition, n_workers, open_cache, unchanged
 from .generated import GeneratedData
-from .qm9_tensors import QM9Tensors
 from .splits import split
 from .statistics import each_atom, fit_elements, mean_over_atoms, scalar_labels
 from .transforms import Stages, remove_offsets
@@ -65,19 +64,21 @@ class CachedDataModule(LightningDataModule):
         self.first = first
         self.source, self.seed = source, torch.initial_seed() % 2**32
         self.launch_dir = Path(launch_dir)
+        self.split_file = Path(source.split_file) if source.split_file else None
+        if self.split_file and self.split_file != Path("split.npz"):  # which is the run's own
+            self.split_file = Path(launch_dir, self.split_file)
+        if isinstance(source, GeneratedData) and self.split_file:
+            source.follow(self.split_file)
         self.datapath = Path(launch_dir, Path(source.datapath).expanduser()).resolve()
         source.datapath = str(self.datapath)
         cache_dir = source.data_workdir or cache_dir or self.datapath.parent / "cache"
         self.cache_dir = Path(launch_dir, cache_dir).resolve()
-        self.split_file = Path(source.split_file) if source.split_file else None
-        if self.split_file and self.split_file != Path("split.npz"):  # which is the run's own
-            self.split_file = Path(launch_dir, self.split_file)
         self._fitted_references: dict[str, Tensor] = {}
         self.finish_batch: Callable[[Any], Batch] = unchanged  # the last step on the host
 
     @property
     def equilibrium_only(self) -> bool:
-        return isinstance(self.source, QM9 | QM9Tensors)
+        return isinstance(self.source, QM9)
 
     @property
     def title(self) -> str:
@@ -123,10 +124,14 @@ class CachedDataModule(LightningDataModule):
         """Drawn by the first rank: without a seed in the config, each has its own."""
         source, parts = self.source, []
         if self.trainer is None or self.trainer.is_global_zero:
-            sizes = [source.num_train, source.num_val, source.num_test]
+            sizes, origin = [source.num_train, source.num_val, source.num_test], None
             if isinstance(source, GeneratedData):
-                sizes = source.split_sizes(database)
-            parts = split(database, sizes, source.splitting, self.split_file)
+                # Such a database can be made again from the same input, though not bit for bit.
+                sizes, origin = (
+                    source.split_sizes(database),
+                    f"{self.datapath.stem} {len(database)}",
+                )
+            parts = split(database, sizes, source.splitting, self.split_file, origin)
         if self.trainer is not None:
             parts, self.seed = self.trainer.strategy.broadcast((parts, self.seed))
         return parts

@@ -14,12 +14,13 @@ from schnetpack.data import SplittingStrategy
 from tqdm import tqdm
 
 from ..files import digest
-from .bonds import HAS_BONDS, stated_bonds
+from ..io.bonds import HAS_BONDS, stated_bonds
+from ..io.database import database_writer
+from ..io.formats import frames
+from ..io.frame import naming_frame
 from .database import Database
 from .generated import GeneratedData
-from .importing.readers import frames, naming_frame
 from .splits import Size, count_of
-from .writing import database_writer
 
 _SOURCE = (
     "Download Molecule3D by hand from "

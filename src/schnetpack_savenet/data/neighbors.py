@@ -11,7 +11,7 @@ from schnetpack import properties
 from schnetpack.transform import NeighborListTransform, Transform
 from torch import Tensor
 
-from .limits import MAX_DENSITY, MIN_CELL_HEIGHT, MIN_DISTANCE, refuse_crowding
+from ..io.limits import MAX_DENSITY, MIN_CELL_HEIGHT, MIN_DISTANCE, refuse_crowding
 
 type Array = NDArray[Any]
 
@@ -27,7 +27,8 @@ class PairFinder:
         self._angstrom = min(1.0, cutoff / 5)
         self.min_distance = MIN_DISTANCE * self._angstrom
         self._list: Any = None
-        self._system: object = None
+        self._system: tuple[object, ...] | None = None
+        self._has_skin = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PairFinder, (self.cutoff, self.skin)
@@ -66,10 +67,22 @@ class PairFinder:
 
     def search(self, positions: Any, box: Any, pbc: Array, quantities: str) -> Any:
         """Vesin's `quantities`, as arrays, or as tensors on the device of `positions`."""
-        if (system := (len(positions), pbc.tolist(), str(positions.device))) != self._system:
-            self._list = vesin.NeighborList(cutoff=self.cutoff, full_list=True, skin=self.skin)
-            self._system = system
+        cell = box.tolist() if self.skin else None
+        system = len(positions), pbc.tolist(), str(positions.device), cell
+        if system != self._system:
+            # Vesin would keep its pairs through a small change of the cell, though that moves the
+            # images of far atoms by any amount. And while a cell changes, a skin only costs time.
+            is_straining = self._system is not None and system[:3] == self._system[:3]
+            self._has_skin = not is_straining
+            self._list, self._system = self._new_list(), system
+        elif not self._has_skin:
+            self._has_skin = True
+            self._list = self._new_list()
         return self._list.compute(positions, box, pbc, quantities)
+
+    def _new_list(self) -> Any:
+        skin = self.skin if self._has_skin else 0.0
+        return vesin.NeighborList(cutoff=self.cutoff, full_list=True, skin=skin)
 
     def _periodic_box(self, positions: Array, cell: Array, pbc: Array) -> Array:
         """The cell, with unit vectors for the directions that do not repeat."""

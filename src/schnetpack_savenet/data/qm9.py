@@ -41,7 +41,6 @@ _PROPERTIES = {
     QM9.Cv: ("Heatcapacity_Cv_cal_mol_K", "cal/mol/K"),
 }
 OMEGA1 = "omega1"  # the highest harmonic frequency
-GIBBS = "gibbs_free_energy"  # what a model with several energies calls `free_energy`
 _ELEMENTS = {"H": 1, "C": 6, "N": 7, "O": 8, "F": 9}
 _ATOM_REFERENCES = {
     QM9.zpve: [0.0] * 5,

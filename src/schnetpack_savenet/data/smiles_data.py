@@ -1,4 +1,4 @@
-"""The data module of `experiment=hcep`: CSV files of SMILES and a target."""
+"""The data module of `experiment=hcep` imports CSV files of SMILES and a target."""
 
 from pathlib import Path
 from typing import Any
@@ -6,20 +6,27 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from .bonds import HAS_BONDS, stated_bonds
+from ..io.bonds import HAS_BONDS, canonical_smiles, stated_bonds
+from ..io.database import ASSIGNED, N_TEST, REPORT, database_writer
+from ..io.electronic import CHARGE
+from ..io.partitions import Partitions, SplitField
+from ..io.table import Table
+from .database import Database
 from .file_data import ImportedData
-from .importing.table import Table
-from .importing.writer import N_TEST
-from .writing import database_writer
+from .splits import Size
 
 
 class SmilesData(ImportedData):
+    num_val: Size
+    num_test: Size
+
     def __init__(
         self,
         property_name: str = "target",
         unit: str | None = None,
         smiles_column: str | None = None,
         target_column: str | None = None,
+        split_column: str | None = None,
         **options: Any,
     ) -> None:
         """
@@ -28,27 +35,61 @@ class SmilesData(ImportedData):
             unit: that of the target, if it has one.
             smiles_column: by default the one with "smiles" in its name.
             target_column: by default the one called `property_name`, or the only other one.
+            split_column: the one that says train, val or test; by default "split", or "none".
             options: the arguments of `ImportedData`.
         """
         self.property_name, self.unit = property_name, unit or ""
         self.smiles_column, self.target_column = smiles_column, target_column
-        if options.get("num_test") is None and not options.get("test_datapath"):
-            options["num_test"] = options.get("num_val")
-        super().__init__(["smiles", property_name, unit, smiles_column, target_column], **options)
+        self.split_column = split_column
+        settings = {"property_name": property_name, "unit": unit, "smiles_column": smiles_column}
+        settings |= {"target_column": target_column, "split_column": split_column}
+        super().__init__("smiles", settings, **options)
+
+    def split_sizes(self, database: Database) -> list[Size]:
+        """By default a tenth validates and as many test, unless the files assign those rows."""
+        assigned = database.metadata.get(ASSIGNED, {})
+        share = 0.1 if self.num_val is None else self.num_val
+        if not assigned.get("val"):
+            self.num_val = share
+        if self.num_test is None and not (assigned.get("test") or database.metadata[N_TEST]):
+            self.num_test = share
+        return super().split_sizes(database)
 
     def write(self, path: Path) -> None:
         with database_writer(path, {self.property_name: self.unit}) as (database, metadata):
-            units = metadata["_property_unit_dict"]
-            counts = [self._add(database, file, units) for file in (*self.files, *self.test_files)]
+            partitions, counts, report = Partitions(), [], []
+            for file in (*self.files, *self.test_files):
+                n_rows, n_empty = self._add(database, file, metadata, partitions)
+                counts.append(n_rows)
+                report.append(f"{file}: {n_rows} molecules")
+                if n_empty:
+                    report[-1] += f"; left out {n_empty} rows whose target is empty"
             metadata |= {HAS_BONDS: True, N_TEST: sum(counts[len(self.files) :])}
+            metadata |= partitions.metadata() | {REPORT: "\n".join(report)}
 
-    def _add(self, database: Any, file: Path, units: dict[str, str]) -> int:
-        table = Table(file, self.smiles_column)
+    def _add(
+        self, database: Any, file: Path, metadata: dict[str, Any], partitions: Partitions
+    ) -> tuple[int, int]:
+        """Write the file's rows, and return how many were written and how many have no target."""
+        table, split = Table(file, self.smiles_column), SplitField(self.split_column)
+        if split.is_given:
+            table.column(self.split_column, [], "splits", "split")
         labels = table.numbers(table.target_column(self.property_name, self.target_column))
-        molecules = tqdm(table.molecules(), file.name, len(labels), leave=False, delay=2)
-        for atoms, label in zip(molecules, labels, strict=True):
+        rows = tqdm(table.cells(), file.name, len(labels), leave=False, delay=2)
+        for (number, cells), label in zip(rows, labels, strict=True):
+            if label is None:
+                continue
+            try:
+                atoms = table.molecule(cells)
+                part = split.part_of(dict(zip(table.columns, cells, strict=False)))
+            except ValueError as error:
+                raise ValueError(f"{file}, row {number}: {error}") from None
             data = {self.property_name: np.array([label]), **stated_bonds(atoms)}
-            if charge := atoms.info["total_charge"]:
-                data["total_charge"], units["total_charge"] = np.array([float(charge)]), "e"
+            if charge := atoms.info[CHARGE]:
+                data[CHARGE], metadata["_property_unit_dict"][CHARGE] = (
+                    np.array([1.0 * charge]),
+                    "e",
+                )
             database.write(atoms, data=data)
-        return len(labels)
+            partitions.add(canonical_smiles(atoms.info["smiles"]).encode(), part)
+        return len(labels) - labels.count(None), labels.count(None)

@@ -9,6 +9,7 @@ import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
 
+from ..io.labels import is_per_atom
 from ..units import pretty
 from .errors import Errors, SampledErrors
 
@@ -40,7 +41,7 @@ class Report:
             self.overall[name].add(got, label)
             self.counts[name] += 1
             for number in elements:
-                own = atoms.numbers == number if name == "forces" else ...
+                own = atoms.numbers == number if is_per_atom(name) else ...
                 group = self._groups[name, "by_element", chemical_symbols[number]]
                 group.add(np.asarray(got)[own], label[own])
             if "config_type" in atoms.info:

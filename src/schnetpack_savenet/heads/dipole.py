@@ -7,9 +7,10 @@ from schnetpack import properties
 from schnetpack.transform import Transform
 from torch import Tensor, nn
 
+from ..io.labels import DIPOLE
 from ..ops.definition import norm, vector_activation
 from ..ops.precision import full_precision
-from ..units import to_ase
+from ..units import converts, to_ase
 from .pooling import sum_per_structure
 
 
@@ -80,7 +81,13 @@ class DipoleHead(Transform):
 
     def datamodule(self, data: Any) -> None:
         dataset = data.database if hasattr(data, "database") else data.dataset
-        self.scale.fill_(to_ase(dataset.distance_unit) / to_ase(dataset.units.get(self.output_key)))
+        unit = dataset.units.get(self.output_key)
+        if not converts(unit, DIPOLE.unit):
+            raise ValueError(
+                f"{self.output_key} has the unit {unit!r}, which is no known unit of a dipole; "
+                "state one in the database, such as Debye, e Ang or a.u."
+            )
+        self.scale.fill_(to_ase(dataset.distance_unit) / to_ase(unit, DIPOLE.unit))
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         s, positions = inputs["scalar_representation"], inputs[properties.R]

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from schnetpack import properties
 from schnetpack.nn import cosine_cutoff
 from torch import Tensor
 
-from ..data.importing.writer import ISOLATED
+from ..io.database import ISOLATED
 from .scalar import ScalarHead
 
 # The sum of an atom's cutoff functions at which it counts as fully bound: one neighbour at half
@@ -25,7 +26,8 @@ class EnergyHead(ScalarHead):
     atom, if the data had one. Atomisation energies are then right without training on them.
     """
 
-    isolated: Tensor  # by element; 0 where unknown
+    isolated: Tensor  # (N_ELEMENTS,) the energies of isolated atoms
+    has_isolated: Tensor  # (N_ELEMENTS,) which of them are known
 
     def __init__(
         self,
@@ -37,6 +39,7 @@ class EnergyHead(ScalarHead):
         super().__init__(n_in, output_key, n_hidden)
         self.cutoff = cutoff
         self.register_buffer("isolated", torch.zeros_like(self.references))
+        self.register_buffer("has_isolated", torch.zeros_like(self.references, dtype=torch.bool))
 
     def datamodule(self, data: Any) -> None:
         database = data.database
@@ -44,19 +47,30 @@ class EnergyHead(ScalarHead):
             super().datamodule(data)
             for number in database.metadata.get(ISOLATED, []):
                 self.isolated[number] = database.atomrefs[self.output_key][number]
+                self.has_isolated[number] = True
         if properties.forces in database.load_properties:
             parts = [batch[properties.forces] for batch in data.scan([properties.forces])]
-            if (typical := float(torch.cat(parts).square().nanmean().sqrt())) > 1e-3:
+            if (typical := _typical_size(torch.cat(parts))) > 1e-3:
                 self.scale.fill_(_REACH * typical)
 
     def shares(self, inputs: dict[str, Tensor]) -> Tensor:
         shares = super().shares(inputs)
-        if shares.is_cpu and not self.isolated.any():
+        if shares.is_cpu and not self.has_isolated.any():
             return shares
         envelope = cosine_cutoff(
             torch.linalg.vector_norm(inputs[properties.Rij], dim=1), self.cutoff
         )
         neighbors = envelope.new_zeros(len(shares)).index_add(0, inputs[properties.idx_i], envelope)
-        isolated = self.isolated[inputs[properties.Z]]
-        free = (1 - neighbors / _BOUND).clamp(min=0).pow(3) * (isolated != 0)
-        return shares.lerp(isolated, free.double())
+        numbers = inputs[properties.Z]
+        free = (1 - neighbors / _BOUND).clamp(min=0).pow(3) * self.has_isolated[numbers]
+        # A caller that casts the whole model to float32 casts these buffers too.
+        return shares.lerp(self.isolated[numbers].double(), free.double())
+
+
+def _typical_size(forces: Tensor) -> float:
+    """Return the root mean square, which the huge forces of a few close contacts must not set."""
+    sizes = forces[~forces.isnan()].abs().numpy()
+    if not sizes.any():
+        return 0.0
+    limit = 10 * np.quantile(sizes[sizes > 0], 0.9)
+    return float(np.sqrt(np.mean(sizes.clip(max=limit) ** 2)))

@@ -37,6 +37,10 @@ _ALLOWED = {
 _HYDRA_SETTINGS = ("_convert_", "_recursive_")
 
 
+class UntrustedError(ValueError):
+    """A config names a class that is neither on the list nor trusted by the caller."""
+
+
 @cache
 def _public_names() -> dict[type, str]:
     return {
@@ -88,8 +92,7 @@ def _build(config: Any, classes: Collection[type]) -> Any:
     if (target := arguments.pop("_target_", None)) is None:
         return arguments
     if (module := _find(target, classes)) is None:
-        raise ValueError(
-            f"it names {target}, which is not one of SchNetPack's or this package's network "
-            "modules. If that class is yours, import it and pass trusted=[TheClass]"
+        raise UntrustedError(
+            f"it names {target}, which is not one of SchNetPack's or this package's network modules"
         )
     return module(**arguments)

@@ -8,23 +8,17 @@ from schnetpack import properties as keys
 from schnetpack.datasets import QM9
 from torch import nn
 
-from ..data.qm9 import GIBBS
 from ..heads.dipole import DipoleHead
 from ..heads.forces import ForceHead
 from ..heads.scalar import SpatialExtentHead, per_atom_key
+from ..io.labels import DIPOLE, GIBBS, LABELS
 from ..representation.ccn.network import CCN, NO_FORCES
-from ..units import ase_unit, conversion, to_ase
+from ..units import ase_unit, conversion, converts, to_ase
 from .model_file import Description
 from .shares import expose_shares
 
 TOTAL_ENERGIES = (keys.energy, QM9.U0, QM9.U, QM9.H, QM9.G)
-PER_ATOM = ("forces", "energies", "charges", "forces_std")
 DERIVATIVES = frozenset({"forces", "stress", "hessian"})
-_UNITS = {
-    **dict.fromkeys(["energy", "free_energy", "energies"], "eV"),
-    **{"forces": "eV/Ang", "stress": "eV/Ang^3", "hessian": "eV/Ang^2"},
-    **{"dipole": "e Ang", "charges": "e"},
-}
 
 
 def why_missing(name: str) -> str:
@@ -39,6 +33,7 @@ class Catalog:
         # ASE's name: the model's output, and the factor to ASE's units.
         self.outputs = {name: (name, to_ase(unit)) for name, unit in description.units.items()}
         self._need_origin: set[str] = set()
+        self._units: dict[str, str] = {}  # where the kind of an output settles its unit in ASE
         self._energy = next((name for name in TOTAL_ENERGIES if name in self.outputs), None)
         for module in model.output_modules:
             self._register(module)
@@ -49,12 +44,19 @@ class Catalog:
         self._trained = {self.served[name]: unit for name, unit in description.units.items()}
         if self._energy is not None:
             energy = self._energy, conversion(description.units[self._energy], "eV")
-            self.outputs |= {"energy": energy, "free_energy": energy}
+            self.outputs |= dict.fromkeys([self._energy, "energy", "free_energy"], energy)
+            self._units |= dict.fromkeys([self._energy, "energy", "free_energy"], "eV")
+            self._units |= {name: LABELS[name].unit for name in DERIVATIVES}
             if expose_shares(model, self._energy):
                 self.outputs["energies"] = per_atom_key(self._energy), energy[1]
         smooth = self._energy is not None and not self._on_graph
         names = [*self.outputs, *(sorted(DERIVATIVES) if smooth else ())]
-        self.units = {name: _UNITS.get(name) or ase_unit(self._trained[name]) for name in names}
+        self.units = {name: self._unit_of(name) for name in names}
+
+    def _unit_of(self, name: str) -> str:
+        if name in self._units or name in self._trained:
+            return self._units.get(name) or ase_unit(self._trained[name])
+        return LABELS[name].unit
 
     def _register(self, module: nn.Module) -> None:
         if isinstance(module, atomistic.Forces | ForceHead):
@@ -67,16 +69,20 @@ class Catalog:
             self._need_origin.add(module.polarizability_key)
         elif isinstance(module, DipoleHead):
             self._register_dipole(module.output_key, module.magnitude)
-            if "dipole" in self.outputs:
+            if "dipole" in self._units:
                 self.outputs["charges"] = keys.partial_charges, 1.0
         elif isinstance(module, atomistic.DipoleMoment):
             self._register_dipole(module.dipole_key, module.predict_magnitude)
 
     def _register_dipole(self, name: str, magnitude: bool) -> None:
         self._need_origin.add(name)
+        unit = self._description.units.get(name)
+        if name not in self.outputs or not converts(unit, DIPOLE.unit):
+            return  # It stays in the unit of its labels, and under their name.
         # Trained on lengths alone, the vector and the charges could have either sign.
-        if not magnitude and name in self.outputs:
-            self.outputs["dipole"] = self.outputs[name]
+        for served in [name] if magnitude else [name, DIPOLE.name]:
+            self.outputs[served] = name, to_ase(unit, DIPOLE.unit)
+            self._units[served] = DIPOLE.unit
 
     def needs_origin(self, name: str) -> bool:
         return name in self.outputs and self.outputs[name][0] in self._need_origin

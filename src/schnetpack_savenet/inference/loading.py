@@ -8,6 +8,7 @@ import torch
 
 from . import model_file
 from .context import prediction_context
+from .domain import Card, Domain
 from .ensemble import Ensemble
 from .predictor import Predictor
 
@@ -19,6 +20,7 @@ def load_model(
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     trusted: Collection[type] = (),
+    extrapolate: bool = False,
 ) -> Any:
     """Open a trained model as a `Predictor`, or several as an `Ensemble`. No code in a file is run.
 
@@ -28,9 +30,15 @@ def load_model(
         device: by default a CUDA GPU if there is one, else the CPU.
         dtype: "float32" or "float64"; by default the precision of training.
         trusted: classes of your own that the model is built from.
+        extrapolate: answer for a charge or spin that training did not have, and for a formula,
+            size or cell that a ready model's card rules out.
     """
     if not isinstance(path, str | os.PathLike):
-        members = [load_model(each, device, dtype, trusted) for each in path]
-        return members[0] if len(members) == 1 else Ensemble(members)
+        members = [load_model(each, device, dtype, trusted, extrapolate) for each in path]
+        return members[0] if len(members) == 1 else Ensemble(members, list(map(str, path)))
+    file = model_file.locate(path)
+    is_ready = file.resolve().parent == model_file.READY.resolve()
+    card = Card.read(file.with_suffix(".toml")) if is_ready else None
     with prediction_context():
-        return Predictor(*model_file.load(path, trusted), device, dtype)
+        description, model = model_file.load(file, trusted)
+        return Predictor(description, model, device, dtype, Domain(description, card, extrapolate))

@@ -4,6 +4,7 @@
 """
 
 import hashlib
+import io
 import json
 import os
 import zipfile
@@ -19,9 +20,10 @@ import torch
 from torch import Tensor, nn
 
 from ..files import by_rename
+from ..migrations import upgrade_weights
 from . import architecture
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "model.safetensors"
 READY = Path(__file__).parents[1] / "models"
 KEY = "schnetpack_savenet"  # of the description in safetensors, and of the pair in a checkpoint
@@ -43,6 +45,9 @@ class Description:
     conditions: dict[str, list[float]]  # its total charges and spin multiplicities
     equilibrium_only: bool
     record: dict[str, Any] = field(default_factory=dict)  # its data and test errors; from version 2
+    # Which energies the data fix; from version 3, and None where that is not known. "formulas" are
+    # those of which a structure must be made up, or None for any. "isolated_atoms" are symbols.
+    zero_of_energy: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ class ModelFile:
             )
         if fields.pop("checksum") != _checksum(fields, weights):
             raise ValueError("it is damaged: its contents do not match their checksum")
-        return cls(Description(**fields), weights)
+        return cls(Description(**fields), upgrade_weights(weights))
 
     def write(self, path: str | os.PathLike[str]) -> None:
         text, weights = self.encode()
@@ -83,8 +88,7 @@ class ModelFile:
 
     def write_pickle(self, path: str | os.PathLike[str]) -> None:
         """Write `best_model`, which SchNetPack's own tools unpickle into a model."""
-        with by_rename(path) as draft:
-            torch.save(_Rebuild(self), draft)
+        save_archive(_Rebuild(self), path)
 
     def build(self, trusted: Collection[type] = ()) -> nn.Module:
         return self.fill(architecture.build(self.description.architecture, trusted))
@@ -98,6 +102,13 @@ class ModelFile:
                 setattr(model.get_submodule(owner), attribute, self.weights[name])
         model.load_state_dict(self.weights, assign=True)
         return model.eval()
+
+
+def save_archive(contents: object, path: str | os.PathLike[str]) -> None:
+    """Write what `torch.save` would, by rename. Torch's own writer does not say why it fails."""
+    torch.save(contents, buffer := io.BytesIO())
+    with by_rename(path) as draft:
+        draft.write_bytes(buffer.getbuffer())
 
 
 def _checksum(fields: dict[str, Any], weights: Weights) -> str:
@@ -143,10 +154,8 @@ def card_of(path: str | os.PathLike[str]) -> str | None:
     return (READY / f"{path}.md").read_text("utf-8") if _is_ready(path) else None
 
 
-def load(
-    path: str | os.PathLike[str], trusted: Collection[type] = ()
-) -> tuple[Description, nn.Module]:
-    """Open a run folder, a model file, a checkpoint, `best_model` or a ready model."""
+def locate(path: str | os.PathLike[str]) -> Path:
+    """Return the file that a ready model's name, a run's folder or a path stands for."""
     path = READY / f"{path}.safetensors" if _is_ready(path) else Path(path).expanduser()
     if path.is_dir():
         if not (path / FILE_NAME).exists():
@@ -154,11 +163,24 @@ def load(
                 f"the folder {path} has no {FILE_NAME}; a run writes it after its first epoch"
             )
         path /= FILE_NAME
+    return path
+
+
+def load(
+    path: str | os.PathLike[str],
+    trusted: Collection[type] = (),
+    how_to_trust: str = "import it and pass trusted=[TheClass]",
+) -> tuple[Description, nn.Module]:
+    """Open a run folder, a model file, a checkpoint, `best_model` or a ready model."""
+    path = locate(path)
     with path.open("rb") as stream:
         is_torch_archive = stream.read(4) == b"PK\x03\x04"
     try:
         file = ModelFile.decode(*(_read_archive if is_torch_archive else _read_safetensors)(path))
         return file.description, file.build(trusted)
+    except architecture.UntrustedError as error:
+        remedy = f"If that class is yours, {how_to_trust}"
+        raise ModelFileError(f"cannot load {path}: {error}. {remedy}") from error
     except Exception as error:  # a damaged file can fail in any way, at any depth
         raise ModelFileError(f"cannot load {path}: {error}") from error
 

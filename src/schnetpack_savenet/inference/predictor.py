@@ -1,6 +1,7 @@
 """Structures in, arrays in ASE's units out. Every interface goes through here."""
 
 import logging
+import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,12 +17,14 @@ from torch import Tensor, nn
 
 from ..data.neighbors import SMALL, PairFinder
 from ..heads.forces import LEAVES, ForceHead, forces_and_stress
+from ..io.labels import is_per_atom
 from ..replay import graph
 from ..replay.padding import replayable
 from ..representation.ccn.network import CCN
 from ..units import conversion
-from .catalog import DERIVATIVES, PER_ATOM, Catalog
+from .catalog import DERIVATIVES, Catalog
 from .context import prediction_context
+from .domain import Domain
 from .model_file import Description
 from .resident import Arrays, Resident
 from .structures import Structure, join, join_with_pairs, narrow
@@ -37,6 +40,16 @@ _MAX_HESSIAN_ATOMS = 5000  # 1.8 GB
 _SKIN = 0.5  # Å
 
 
+class _Lock:
+    """Threads take turns at a predictor, which keeps its pairs. A copy has a lock of its own."""
+
+    def __init__(self) -> None:
+        self.own = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Lock, ()
+
+
 class Predictor:
     """A trained model. `properties` lists what it predicts, under ASE's names where it has any."""
 
@@ -46,6 +59,7 @@ class Predictor:
         model: Any,
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
+        domain: Domain | None = None,
     ) -> None:
         if getattr(model.representation, "extras", None) and model.representation.extras.in_use:
             raise ValueError(
@@ -58,13 +72,13 @@ class Predictor:
         self._batch_size = _PAIRS_PER_BATCH.get(self.device.type, _PAIRS_PER_BATCH["cpu"])
         self.dtype = _precision(dtype or next(model.parameters()).dtype)
         self._length = conversion(description.distance_unit, "Ang")
-        self._warned = False
+        self._warned, self._lock = False, _Lock()
+        self._domain = domain or Domain(description)
 
         catalog = self._catalog = Catalog(description, model)
         self.properties, self.units = list(catalog.units), catalog.units
         self.refusal, self.served = catalog.refusal, catalog.served
         self.targets, self.usual_properties = catalog.targets, catalog.usual
-        self.conditions = set(description.conditions)
         self._neighbors = PairFinder(description.cutoff, _SKIN / self._length)
         net = model.representation
         self._reads_bonds = isinstance(net, CCN) and net.fields.bonds == "given"
@@ -102,12 +116,13 @@ class Predictor:
                 "gradient of its energy, but are not fit for dynamics or relaxation."
             )
         frames = list(frames)
-        with prediction_context():
-            if results := self._simulate(frames, wanted):
-                return results
-            results = []
-            for group in self._groups(frames):
+        with self._lock.own, prediction_context():
+            results = self._simulate(frames, wanted) or []
+            for group in self._groups(frames) if not results else ():
                 results += self._predict_group(group, wanted, frames, len(results))
+            if "energy" in wanted:
+                for atoms in frames:
+                    self._domain.mention_open_zero(atoms)
             return results
 
     def _predict_group(
@@ -133,7 +148,7 @@ class Predictor:
         group = []
         for number, atoms in enumerate(frames):
             try:
-                group.append(Structure.of(atoms, self.description))
+                group.append(self._checked(atoms))
             except ValueError as error:
                 raise _named(error, number, atoms) from None
 
@@ -158,9 +173,13 @@ class Predictor:
         if group:
             yield group
 
+    def _checked(self, atoms: Atoms) -> Structure:
+        conditions = self._domain.conditions_of(atoms)
+        return Structure.of(atoms, self.description.distance_unit, conditions)
+
     def _structure(self, atoms: Atoms, alone: bool) -> Structure:
         """One that comes alone is likely that of the last call, moved a little."""
-        structure, cutoff = Structure.of(atoms, self.description), self.description.cutoff
+        structure, cutoff = self._checked(atoms), self.description.cutoff
         if self._reads_bonds:
             structure = structure.with_bonds(atoms)
         if not cutoff or not (alone or structure.is_periodic or len(atoms) > SMALL):
@@ -214,7 +233,7 @@ class Predictor:
         ends = np.cumsum([each.n_atoms for each in group])
         for name, array in arrays.items():
             values: Any = array.tolist() if array.ndim == 1 else array
-            if name in PER_ATOM or len(array) != len(group):
+            if is_per_atom(name) or len(array) != len(group):
                 values = np.split(array, ends[:-1])
             plain = name != "stress" and not self._catalog.needs_origin(name)
             for result, value, structure in zip(results, values, group, strict=True):

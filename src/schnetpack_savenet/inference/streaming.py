@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from ..data.importing.samples import Sample
+from ..io.samples import Sample
 from .predictor import Result
 
 _ATOMS_PER_CHUNK = 8000
@@ -36,11 +36,12 @@ def _predict(
     model: Any, chunk: list[Sample], properties: Collection[str]
 ) -> list[tuple[Sample, Result | str]]:
     try:
-        return list(zip(chunk, model.predict([s.atoms for s in chunk], properties), strict=True))
+        return list(
+            zip(chunk, model.predict([s.structure for s in chunk], properties), strict=True)
+        )
     except (ValueError, FloatingPointError) as error:
         if len(chunk) > 1:
             halves = chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]
             return [each for half in halves for each in _predict(model, half, properties)]
         [sample] = chunk
-        unread = None if len(sample.atoms) else sample.atoms.info.pop("error", None)
-        return [(sample, unread or str(error).split("): ", 1)[-1])]
+        return [(sample, sample.fault or str(error).split("): ", 1)[-1])]

@@ -1,38 +1,21 @@
 """From ASE's `Atoms` to the batch that a model takes."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from ase import Atoms
-from ase.data import atomic_masses, chemical_symbols
+from ase.data import atomic_masses
 from schnetpack import properties
 from torch import Tensor
 
-from ..data.bonds import NO_BONDS, stated_bonds
 from ..data.neighbors import SMALL, PairFinder
+from ..io.bonds import NO_BONDS, stated_bonds
+from ..representation.savenet import allow_summed_gradients
 from ..units import conversion
-from .model_file import Description
 
 _PAIRS = properties.idx_i, properties.idx_j, properties.offsets
-# The keys of `atoms.info` that state each condition.
-_INFO_KEYS = {
-    properties.total_charge: ("total_charge", "charge"),
-    properties.spin_multiplicity: ("spin_multiplicity", "multiplicity", "spin"),
-}
-
-
-def conditions_of(atoms: Atoms, names: Collection[str]) -> dict[str, float]:
-    """Those of `names` that `atoms` states, and always its total charge."""
-    found = {properties.total_charge: 0.0}
-    if atoms.has("initial_charges"):  # partial charges from files are rounded
-        found[properties.total_charge] = round(float(atoms.get_initial_charges().sum()), 1)
-    for name in names:
-        for key in reversed(_INFO_KEYS[name]):
-            if key in atoms.info:
-                found[name] = float(atoms.info[key])
-    return found
 
 
 @dataclass(frozen=True)
@@ -44,18 +27,13 @@ class Structure:
     has_volume: bool
 
     @classmethod
-    def of(cls, atoms: Atoms, description: Description) -> "Structure":
-        if len(atoms) == 0:
-            raise ValueError("it has no atoms")
-        if unseen := set(atoms.numbers.tolist()).difference(description.elements):
-            raise ValueError(
-                f"it contains {_symbols(unseen)}, but the model was trained on "
-                f"{_symbols(description.elements)}"
-            )
-        masses, scale = atomic_masses[atoms.numbers], conversion("Ang", description.distance_unit)
+    def of(cls, atoms: Atoms, distance_unit: str, conditions: Mapping[str, float]) -> "Structure":
+        """`conditions` are the total charge and, if the model knows any, the multiplicity."""
+        masses, scale = atomic_masses[atoms.numbers], conversion("Ang", distance_unit)
         center = masses @ atoms.positions / masses.sum()
         positions, cell = (atoms.positions - center) * scale, atoms.cell.array * scale
-        arrays = _conditions(atoms, description) | {
+        arrays = {name: np.array([value], np.float64) for name, value in conditions.items()}
+        arrays |= {
             properties.n_atoms: np.array([len(atoms)]),
             properties.Z: atoms.numbers.astype(np.int64),
             properties.R: positions,
@@ -102,18 +80,6 @@ class Structure:
         return float(self.arrays[properties.total_charge][0])
 
 
-def _conditions(atoms: Atoms, description: Description) -> dict[str, np.ndarray]:
-    arrays, stated = {}, conditions_of(atoms, description.conditions)
-    for name, seen in description.conditions.items():
-        if name not in stated and len(seen) > 1:
-            raise ValueError(f"the model needs atoms.info[{name!r}], one of {seen}")
-        value = stated.get(name, seen[0])
-        if value not in seen:
-            raise ValueError(f"its {name} is {value:g}, but the model was trained on {seen}")
-        arrays[name] = np.array([value], np.float64)
-    return arrays
-
-
 def join(structures: Sequence[Structure]) -> dict[str, Tensor]:
     """One batch, in float64."""
     parts = [structure.arrays for structure in structures]
@@ -140,7 +106,7 @@ def join_with_pairs(structures: Sequence[Structure], finder: PairFinder) -> dict
 
 
 def narrow(batch: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
-    """Cast a float64 batch to `dtype`.
+    """Cast a float64 batch to `dtype`, for a model that gives at most forces, stress and Hessian.
 
     The pair offsets take up the rounding of the positions, so that a model's
     R[j] - R[i] + offsets is as accurate in a large system as in a small one.
@@ -155,8 +121,4 @@ def narrow(batch: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
             for each in (batch, narrowed)
         )
         narrowed[properties.offsets] = (wide + batch[properties.offsets] - rounded).to(dtype)
-    return narrowed
-
-
-def _symbols(numbers: Collection[int]) -> str:
-    return ", ".join(sorted(chemical_symbols[number] for number in numbers))
+    return allow_summed_gradients(narrowed)

@@ -9,10 +9,10 @@ import torch
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
-from ..data.bonds import graph_of
 from ..inference.catalog import DERIVATIVES, why_missing
 from ..inference.loading import Source, load_model
-from ..inference.structures import conditions_of
+from ..io.bonds import graph_of
+from ..io.electronic import State, state_of
 
 
 class SaVeNetCalculator(Calculator):
@@ -29,12 +29,20 @@ class SaVeNetCalculator(Calculator):
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         trusted: Collection[type] = (),
+        extrapolate: bool = False,
     ) -> None:
         """The arguments are those of `load_model`."""
         super().__init__()
-        self.predictor = load_model(ckpt, device, dtype, trusted)
+        self.predictor = load_model(ckpt, device, dtype, trusted, extrapolate)
         self.implemented_properties = list(self.predictor.properties)
         self._wanted = set(self.implemented_properties) - DERIVATIVES - {"forces_std"}
+        self._state = State()
+
+    def __copy__(self) -> "SaVeNetCalculator":
+        """Return a calculator that shares the model, and has results of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), results=dict(self.results), _wanted=set(self._wanted))
+        return twin
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         """What has changed since the last result, by exact comparison.
@@ -48,8 +56,7 @@ class SaVeNetCalculator(Calculator):
             for name in ("positions", "numbers", "cell", "pbc")
             if not np.array_equal(getattr(atoms, name), getattr(last, name))
         ]
-        names = self.predictor.conditions
-        if conditions_of(atoms, names) != conditions_of(last, names):
+        if state_of(atoms) != self._state:
             changes.append("initial_charges")
         if not all(map(np.array_equal, graph_of(atoms), graph_of(last))):
             changes.append("numbers")
@@ -82,6 +89,7 @@ class SaVeNetCalculator(Calculator):
         if self.atoms is None:
             raise ValueError("there are no atoms to calculate")
         self.results = {}
+        self._state = state_of(self.atoms)
         if "forces_std" in properties:
             properties = [*properties, "forces"]
         # What was asked for once will be again, and one pass then gives everything.

@@ -1,17 +1,24 @@
 """Trained models in SchNetPack's own MD engine, `spkmd`."""
 
 from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from ase import Atoms
 from ase.stress import voigt_6_to_full_3x3_stress
 from schnetpack import properties
 from schnetpack.md.calculators import MDCalculator
 
-from ..inference.catalog import PER_ATOM, why_missing
+from ..inference.catalog import why_missing
 from ..inference.loading import load_model
 from ..inference.predictor import Result
+from ..io.electronic import CHARGE, State
+from ..io.labels import is_per_atom
+from ..io.options import Options
+from ..io.samples import samples
 
 
 def as_tensors(results: Sequence[Result], names: Sequence[str]) -> dict[str, torch.Tensor]:
@@ -21,7 +28,7 @@ def as_tensors(results: Sequence[Result], names: Sequence[str]) -> dict[str, tor
         if any(name not in result for result in results):
             raise ValueError(why_missing(name))
         values = [np.atleast_1d(result[name]) for result in results]
-        arrays[name] = np.concatenate(values) if name in PER_ATOM else np.stack(values)
+        arrays[name] = np.concatenate(values) if is_per_atom(name) else np.stack(values)
         if name == properties.stress:
             arrays[name] = voigt_6_to_full_3x3_stress(arrays[name])
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -38,21 +45,58 @@ class SaVeNetMDCalculator(MDCalculator):
         model_file: str,
         required_properties: Sequence[str] = (),
         stress: bool = False,
-        total_charge: float = 0.0,
+        total_charge: float | None = None,
         device: str | None = None,
         dtype: str | None = None,
+        spin_multiplicity: int | None = None,
+        molecule_file: str | None = None,
+        extrapolate: bool = False,
     ) -> None:
+        """SchNetPack's system keeps no charge or spin, so they are read from its `molecule_file`.
+
+        `total_charge` and `spin_multiplicity`, where given, apply to every molecule instead.
+        """
         stress_key = properties.stress if stress else None
         super().__init__(
             list(required_properties), properties.forces, "eV", "Ang", properties.energy, stress_key
         )
-        self.predictor, self.total_charge = load_model(model_file, device, dtype), total_charge
+        self.predictor = load_model(model_file, device, dtype, extrapolate=extrapolate)
+        self._given = State(total_charge, spin_multiplicity).as_info()
+        self._file = molecule_file
+        self._starts = _read_starts(molecule_file) if molecule_file else []
+        charges = self.predictor.description.conditions[CHARGE]
+        if len(charges) > 1 and total_charge is None and not molecule_file:
+            raise ValueError(
+                f"the model knows the charges {charges}, and a stored system states none; give "
+                "calculator.total_charge"
+            )
 
     def calculate(self, system: Any) -> None:
-        frames = system.get_ase_atoms()
+        frames = system.get_ase_atoms()  # replica by replica
+        for atoms, start in zip(frames, cycle(self._starts), strict=False):
+            if not (np.array_equal(atoms.numbers, start.numbers) and all(atoms.pbc == start.pbc)):
+                raise ValueError(
+                    f"spkmd has not read the atoms and the cell that {self._file} holds; write it "
+                    "again with ase.io.write, from schnetpack_savenet.read_structures"
+                )
+            atoms.info = start.info
         for atoms in frames:
-            atoms.info[properties.total_charge] = self.total_charge
+            atoms.info = atoms.info | self._given
         results = self.predictor.predict(frames, self.required_properties)
         for name, tensor in as_tensors(results, self.required_properties).items():
             self.results[name] = tensor.to(system.positions).contiguous()
         self._update_system(system)
+
+
+def _read_starts(path: str) -> list[Atoms]:
+    """Return the file's structures, with nothing in their `info` but their charge and spin."""
+    starts = []
+    for sample in samples(Path(path), Options()):
+        if sample.atoms.constraints:
+            kinds = ", ".join({type(each).__name__: None for each in sample.atoms.constraints})
+            raise ValueError(
+                f"{sample.origin} has the constraint {kinds}, which spkmd cannot keep; remove it, "
+                "or run the dynamics in ASE with SaVeNetCalculator"
+            )
+        starts.append(sample.structure)
+    return starts

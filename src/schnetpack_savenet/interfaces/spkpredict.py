@@ -9,9 +9,9 @@ import torch
 from schnetpack import properties
 from torch.utils.data import Dataset
 
-from ..data.importing.samples import read_structures
 from ..files import by_rename
 from ..inference.loading import load_model
+from ..io.samples import read_structures
 from .spkmd import as_tensors
 
 

@@ -10,6 +10,7 @@ from ase.stress import voigt_6_to_full_3x3_stress
 from torch import Tensor
 
 from ..inference.loading import Source, load_model
+from ..io.electronic import CHARGE, is_electronic, state_of
 
 try:
     from torch_sim.models.interface import ModelInterface
@@ -18,7 +19,7 @@ except ImportError as error:
 
 
 class SaVeNetTorchSim(ModelInterface):
-    """A state's `charge` and `spin` (the multiplicity), where it has them, are inputs."""
+    """A state's `total_charge` and `total_spin` (the multiplicity) are read as ASE's `info` is."""
 
     def __init__(
         self,
@@ -28,6 +29,7 @@ class SaVeNetTorchSim(ModelInterface):
         precision: str | torch.dtype | None = None,
         compute_stress: bool = True,
         trusted: Collection[type] = (),
+        extrapolate: bool = False,
     ) -> None:
         """`dtype` is that of the states and results: total energies are too large for float32.
         `precision` is that of the network, which `load_model` calls `dtype`.
@@ -35,13 +37,15 @@ class SaVeNetTorchSim(ModelInterface):
         super().__init__()
         self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._dtype, self._compute_forces, self._compute_stress = dtype, True, compute_stress
-        self.predictor = load_model(ckpt, self._device, precision, trusted)
+        self.predictor = load_model(ckpt, self._device, precision, trusted, extrapolate)
         if refusal := self.predictor.refusal(["energy", "forces"]):
             raise ValueError(refusal)
 
     def forward(self, state: Any, **options: Any) -> dict[str, Tensor]:
         names = ["energy", "forces", "stress"][: 2 + self._compute_stress]
-        results = self.predictor.predict(_frames(state), names)
+        frames = _frames(state)
+        self._require_conditions(frames)
+        results = self.predictor.predict(frames, names)
         arrays = {
             "energy": np.array([result["energy"] for result in results]),
             "forces": np.concatenate([result["forces"] for result in results]),
@@ -54,6 +58,19 @@ class SaVeNetTorchSim(ModelInterface):
             for name, a in arrays.items()
         }
 
+    def _require_conditions(self, frames: Sequence[Atoms]) -> None:
+        """TorchSim drops `atoms.info` unless told not to, so no charge does not mean neutral."""
+        for name, seen in self.predictor.description.conditions.items():
+            if len(seen) > 1 and any(name not in state_of(each).as_info() for each in frames):
+                extra, key = (
+                    ("total_charge", "charge") if name == CHARGE else ("total_spin", "spin")
+                )
+                raise ValueError(
+                    f"the model knows the {name} {seen}, and this state has none; make it with "
+                    f"torch_sim.io.atoms_to_state(..., system_extras_map={{{extra!r}: {key!r}}}), "
+                    "where the second name is that in atoms.info"
+                )
+
 
 def _frames(state: Any) -> list[Atoms]:
     tensors = state.system_idx, state.atomic_numbers, state.positions, state.row_vector_cell
@@ -64,9 +81,8 @@ def _frames(state: Any) -> list[Atoms]:
         Atoms(numbers=numbers[a:b], positions=positions[a:b], cell=cell, pbc=periodic)
         for a, b, cell, periodic in zip(bounds[:-1], bounds[1:], cells, pbc, strict=True)
     ]
-    for name in ("charge", "spin"):
-        if (values := getattr(state, name, None)) is not None:
+    for name, values in state.system_extras.items():
+        if is_electronic(name):
             for atoms, value in zip(frames, values.tolist(), strict=True):
-                if value or name == "charge":  # a spin of 0 is one that was not stated
-                    atoms.info[name] = value
+                atoms.info[name] = value
     return frames

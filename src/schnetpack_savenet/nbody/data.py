@@ -8,7 +8,7 @@ from ase import Atoms
 from schnetpack.data import SplittingStrategy
 
 from ..data.generated import GeneratedData
-from ..data.writing import database_writer
+from ..io.database import database_writer
 from .inputs import CHARGE_PRODUCTS, VELOCITIES, charge_products
 from .simulator import draw, simulate, system_of
 
@@ -44,7 +44,7 @@ class NBodyData(GeneratedData):
             raise ValueError(f"lead_in is {lead_in}, expected 0 or more")
         self.lead_in = lead_in
         self.task, self.seed, self.horizon, self.n_samples = task, seed, horizon, sum(sizes)  # type: ignore[arg-type]
-        identity = [task, seed, horizon, self.n_samples] + [lead_in] * bool(lead_in)
+        identity = ["nbody", task, seed, horizon, self.n_samples, lead_in]
         super().__init__(identity, splitting=_InOrder(), **options)
 
     def write(self, path: Path) -> None:

@@ -13,7 +13,7 @@ from . import cpu, definition, spline, tracing
 from .autograd import run, run_chain
 from .formulas import Steps
 from .geometry import Recipe
-from .precision import autocasting, full_precision
+from .precision import autocasting
 from .program import Program
 
 
@@ -116,8 +116,9 @@ class Operators(Steps[Tensor], definition.Dense):
     def _table(self, filter_weight: Tensor) -> Tensor:
         if self.spline is None:
             return filter_weight.T
-        with full_precision(filter_weight):
-            return self.spline.coefficients @ filter_weight.T
+        # In float64, which neither autocast nor TF32 rounds. A rounded table has rough slopes.
+        table = self.spline.coefficients.double() @ filter_weight.T.double()
+        return table.to(self.spline.coefficients.dtype)
 
     def _run(self, program: Program, *inputs: Tensor | None) -> tuple[Tensor, ...]:
         if self.widen:

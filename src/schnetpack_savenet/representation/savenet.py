@@ -23,6 +23,16 @@ type Operators = definition.Operators | fused.Operators
 # The input that asks for direction noise: how much of it is left, as a tensor of one number. As an
 # input, and not an attribute, it can change between the replays of a CUDA graph.
 NOISE_LEFT = "_direction_noise"
+_SUMMED_GRADIENTS = "_summed_pair_gradients"
+
+
+def allow_summed_gradients(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Mark a batch whose gradients by pair vectors are only summed, as for forces and stress.
+
+    One direction of a pair may then get the gradient of both, so that they can share their filter.
+    """
+    inputs[_SUMMED_GRADIENTS] = torch.ones((), dtype=torch.bool, device="cpu")
+    return inputs
 
 
 def noise_left(progress: float) -> float:
@@ -164,7 +174,8 @@ class SaVeNet(nn.Module):
         layout = sizes, type(self.radial_basis).__name__, str(self.radial_basis.n_rbf), settings[1:]
         kernels = kernels_for(r_ij, self.backend, layout, lambda: Trial.random(sizes, *settings))
         extras, weight = self.extras.pair_inputs(inputs), self.frame_map.weight
-        if (half := mirrored(idx_i, idx_j, r_ij) if kernels is cpu else None) is not None:
+        may_share = kernels is cpu and (_SUMMED_GRADIENTS in inputs or not r_ij.requires_grad)
+        if (half := mirrored(idx_i, idx_j, r_ij) if may_share else None) is not None:
             idx_i, idx_j = idx_i.index_select(0, half), idx_j.index_select(0, half)
             if self.frame == "local" and not extras:
                 r_ij = r_ij.index_select(0, half)

@@ -1,13 +1,19 @@
 """Replacements for SchNetPack's checkpoint and averaging callbacks, with the same options."""
 
+import logging
+import math
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.trainer.states import TrainerFn
 
+from .run_folder import METRICS, settle_config
 from .schedule import progress
+
+log = logging.getLogger(__name__)
 
 
 class WeightAverage(Callback):
@@ -29,6 +35,29 @@ class Checkpoints(ModelCheckpoint):
         # Lightning's own last.ckpt is only written along with a best one.
         super().__init__(save_on_train_epoch_end=False, enable_version_counter=False, **options)
         self.model_path, self.keep_last = model_path, save_last
+        self._first_step, self._has_saved = 0, False
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        super().on_train_start(trainer, pl_module)
+        self._first_step, self._has_saved = trainer.global_step, False
+        if trainer.global_step and pl_module.has_new_objective:
+            # The best score so far was measured by another loss, which no new score might beat.
+            self.best_model_score, self.best_k_models = None, {}
+            self.kth_value = torch.tensor(math.inf if self.mode == "min" else -math.inf)
+            for each in trainer.early_stopping_callbacks:
+                each.best_score = torch.tensor(math.inf if each.mode == "min" else -math.inf)
+                each.wait_count = 0
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        super().on_train_end(trainer, pl_module)
+        if trainer.global_step > self._first_step > 0 and not self._has_saved:
+            log.warning("No epoch since resuming validated better, so the model stays as it was.")
+
+    def _save_model(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.is_global_zero:
+            Path(METRICS).unlink(missing_ok=True)  # they are those of the model being replaced
+        pl_module.save_model(self.model_path)
+        self._has_saved = True
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         super().on_train_batch_end(trainer, *args, **kwargs)
@@ -40,7 +69,7 @@ class Checkpoints(ModelCheckpoint):
         before = self.best_model_score
         super().on_validation_end(trainer, pl_module)
         if self.best_model_score != before and trainer.state.fn == TrainerFn.FITTING:
-            pl_module.save_model(self.model_path)
+            self._save_model(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.fast_dev_run:
@@ -52,7 +81,9 @@ class Checkpoints(ModelCheckpoint):
         if self.keep_last or never_validated:
             trainer.save_checkpoint(last, weights_only=False)
         if never_validated:
-            pl_module.save_model(self.model_path)
+            self._save_model(trainer, pl_module)
+        if trainer.is_global_zero:
+            settle_config(has_trained=True)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Paths are taken to be in this run's folder, which may have been moved."""

@@ -12,6 +12,9 @@ from ..data.cache import Batch
 from ..data.dataset import FILLER, label_key
 from ..heads.forces import signed_volumes
 from ..inference.structures import narrow
+from ..io.bonds import HYDROGENS
+from ..io.electronic import lowest_multiplicity
+from ..io.labels import is_per_atom, weight_key
 from .targets import sizes_key
 
 
@@ -28,15 +31,16 @@ class Comparison:
         """
         n_atoms, charge = batch[properties.n_atoms], properties.total_charge
         if self.conditions:  # neutral, in the lowest multiplicity
-            electrons = batch[properties.idx_m].bincount(batch[properties.Z].double())
-            charges = batch.setdefault(charge, torch.zeros_like(electrons))
-            batch.setdefault(properties.spin_multiplicity, 1 + (electrons - charges.round()) % 2)
+            each_atom = batch[properties.Z] + batch.get(HYDROGENS, 0)
+            protons = batch[properties.idx_m].bincount(each_atom.double())
+            charges = batch.setdefault(charge, torch.zeros_like(protons))
+            batch.setdefault(properties.spin_multiplicity, lowest_multiplicity(protons, charges))
         for label in self.targets.values():
             if label in self.incomplete or FILLER in batch:
                 counts = torch.ones(len(n_atoms), dtype=torch.bool)
                 counts[-1] = FILLER not in batch
                 if label in self.incomplete:
-                    rows = n_atoms if label == properties.forces else torch.ones_like(n_atoms)
+                    rows = n_atoms if is_per_atom(label) else torch.ones_like(n_atoms)
                     values = batch[label].reshape(int(rows.sum()), -1)
                     counts &= ~values[rows.cumsum(0) - 1, 0].isnan()
                 batch[_structures_key(label)] = counts.nonzero()[:, 0]
@@ -63,10 +67,14 @@ class Comparison:
                     f"but the batch's {label!r} has {tuple(labels[label].shape)}"
                 )
             values, sizes = labels[label].view_as(predicted[name]), batch[properties.n_atoms]
+            weights = batch.get(weight_key(label))
             if (structures := batch.get(_structures_key(label))) is not None:
                 rows = structures if len(values) == len(sizes) else batch[_atoms_key(label)]
                 predicted[name], values = predicted[name][rows], values[rows]
                 sizes = sizes[structures]
+                weights = None if weights is None else weights[rows]
+            if weights is not None:
+                labels[weight_key(label)] = weights
             predicted[name], labels[label] = predicted[name].double(), values
             labels[sizes_key(label)] = sizes
         if "considered_atoms" in batch:  # for SchNetPack's constraints

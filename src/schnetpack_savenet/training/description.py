@@ -13,8 +13,11 @@ from ..data.module import CachedDataModule
 from ..data.statistics import N_ELEMENTS
 from ..heads.forces import ForceHead
 from ..inference.model_file import Description
+from ..io.database import ISOLATED
+from ..io.labels import ENERGY
 from ..representation.ccn.network import CCN, NO_FORCES
 from ..units import to_ase
+from .zero_of_energy import labelled_formulas, zero_of_energy
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +67,23 @@ def describe(
         conditions=conditions,
         equilibrium_only=data.equilibrium_only,
         record={"data": data.title, "n_train": len(data.train_dataset)},
+        zero_of_energy=_zero_of_energy(units, targets, data, elements),
     )
+
+
+def _zero_of_energy(
+    units: Mapping[str, Any],
+    targets: Mapping[str, str],
+    data: CachedDataModule,
+    elements: list[int],
+) -> dict[str, Any] | None:
+    """Return which energies of a force field the data fix. Other models get None."""
+    if ENERGY.name not in units or data.train_dataset.stages.per_structure:
+        return None
+    label = targets.get(ENERGY.name)
+    formulas = labelled_formulas(data, label) if label else []
+    isolated = [z for z in data.database.metadata.get(ISOLATED, []) if z in elements and label]
+    return zero_of_energy(formulas, isolated, elements)
 
 
 def conditions_in(data: CachedDataModule) -> dict[str, list[float]]:

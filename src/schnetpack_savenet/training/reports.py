@@ -10,6 +10,7 @@ from torch import Tensor
 from ..evaluation.errors import SampledErrors
 from ..evaluation.plots import plot_errors, plot_learning_curve
 from ..files import by_rename
+from .run_folder import METRICS
 
 
 class LearningCurve:
@@ -44,7 +45,7 @@ class TestErrors:
 
     def write(self, units: Mapping[str, str | None], plot: bool) -> None:
         report = {name: {**each, "unit": units[name]} for name, each in self.summary().items()}
-        with by_rename("metrics.json") as draft:
+        with by_rename(METRICS) as draft:
             draft.write_text(json.dumps(report, indent=2) + "\n")
         if plot and report:
             plot_errors(self._errors, units, Path("errors.png"))

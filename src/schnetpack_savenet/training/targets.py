@@ -13,6 +13,7 @@ from torchmetrics import MeanAbsoluteError
 from ..heads.dipole import DipoleHead
 from ..heads.energy import EnergyHead
 from ..heads.forces import ForceHead
+from ..io.labels import weight_key
 
 
 def sizes_key(name: str) -> str:
@@ -37,6 +38,8 @@ class Target(ModelOutput):
         lengths = torch.linalg.vector_norm(error.unsqueeze(-1).flatten(1), dim=1)
         if self.per_atom:
             lengths = lengths / target[sizes_key(self.name)]
+        if (weights := target.get(weight_key(self.name))) is not None:
+            lengths = lengths * weights
         return self.loss_weight * lengths.mean()
 
 

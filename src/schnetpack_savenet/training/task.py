@@ -19,6 +19,7 @@ from ..data.cache import Batch
 from ..inference import model_file
 from ..inference.architecture import portable
 from ..inference.model_file import Description, ModelFile
+from ..migrations import upgrade_weights
 from ..ops.precision import full_precision
 from ..replay import graph
 from ..replay.padding import replayable
@@ -41,7 +42,8 @@ class Task(AtomisticTask):
 
     It takes the arguments of `schnetpack.AtomisticTask`; `architecture`, the config that `model`
     was built from, which goes into the model file; `pretrained`, a model to start from;
-    `electronic_inputs`, whether a charge or spin that varies becomes an input; and `plots`.
+    `trusted`, the names of classes of your own that only `pretrained` has; `electronic_inputs`,
+    whether a charge or spin that varies becomes an input; and `plots`.
     """
 
     description: Description
@@ -60,6 +62,7 @@ class Task(AtomisticTask):
         pretrained: str | None = None,
         electronic_inputs: bool = True,
         plots: bool = True,
+        trusted: Sequence[str] = (),
         **options: Any,
     ) -> None:
         # Hydra must not instantiate `architecture`, so it leaves `outputs` to us as well.
@@ -73,6 +76,8 @@ class Task(AtomisticTask):
         self._validation: list[Tensor] = []
         self._schedule_state: dict[str, Any] | None = None
         self._classes_in_use.update(type(module) for module in model.modules())
+        self._classes_in_use.update(map(hydra.utils.get_class, trusted))
+        self._stored_objective: object = None
 
     def save_hyperparameters(self, *args: Any, **kwargs: Any) -> None:
         """Nothing: the base class would pickle the model into every checkpoint."""
@@ -93,8 +98,9 @@ class Task(AtomisticTask):
         self._data.finish_batch = self._comparison.select
 
     def _prepare(self, data: Any) -> None:
-        start = self.pretrained and Pretrained(self.pretrained, data.launch_dir)
-        if start:
+        start = None
+        if self.pretrained:
+            start = Pretrained(self.pretrained, data.launch_dir, self._classes_in_use)
             start.check(data)
             self.model, self.architecture = start.adopt(self.architecture)
         self._choose_targets(data)
@@ -238,7 +244,10 @@ class Task(AtomisticTask):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         named = issubclass(self.optimizer_cls, Muon)
         parameters = self.model.named_parameters() if named else self.model.parameters()
-        optimizer: torch.optim.Optimizer = self.optimizer_cls(parameters, **self.optimizer_kwargs)
+        settings = dict(self.optimizer_kwargs)
+        if settings.get("fused") and self.trainer.precision.endswith("mixed"):
+            settings["fused"] = False  # Lightning will not clip its gradients in mixed precision
+        optimizer: torch.optim.Optimizer = self.optimizer_cls(parameters, **settings)
         if self.scheduler_cls:
             self.schedule = self.scheduler_cls(optimizer=optimizer, **self.scheduler_kwargs or {})
             if self._schedule_state is not None and hasattr(self.schedule, "load_state_dict"):
@@ -252,6 +261,8 @@ class Task(AtomisticTask):
         self._require_finite(torch.stack(norms), "the weights")
         checkpoint[model_file.KEY] = ModelFile.of(self.description, self.averaged).encode()
         checkpoint["learning_curve"] = self._curve.history
+        checkpoint["objective"] = self._objective()
+        checkpoint["initial_lr"] = self.optimizer_kwargs.get("lr")
         if hasattr(self.schedule, "state_dict"):
             checkpoint["schedule"] = self.schedule.state_dict()
 
@@ -262,10 +273,34 @@ class Task(AtomisticTask):
             if before != now:
                 raise ValueError(
                     f"the checkpoint was trained with another {field}: {before}, not {now}. "
-                    "Repeat the overrides of the first run, or start anew under another run.id"
+                    "Leave out what was typed anew, or choose another run.id"
                 )
+        self.description, self._stored_objective = stored, checkpoint.get("objective")
+        checkpoint["state_dict"] = upgrade_weights(checkpoint["state_dict"])
+        self._apply_new_settings(checkpoint)
         self._schedule_state = checkpoint.get("schedule")
         self._curve.history = checkpoint.get("learning_curve", [])
+
+    def _apply_new_settings(self, checkpoint: dict[str, Any]) -> None:
+        """The optimiser's stored state would bring back the rate and decay of the first command."""
+        settings, before = dict(self.optimizer_kwargs), checkpoint.get("initial_lr")
+        rate = settings.pop("lr", None)
+        settings.pop("fused", None)
+        for state in checkpoint.get("optimizer_states", ()):
+            for group in state["param_groups"]:
+                group |= {name: value for name, value in settings.items() if name in group}
+                if before and rate is not None and rate != before:
+                    group["lr"] *= rate / before
+
+    def _objective(self) -> list[str]:
+        """Describe the loss. Values of the loss can be compared only while this stays the same."""
+        traits = "name", "loss_weight", "loss_fn", "per_atom"
+        return [repr([getattr(each, name, None) for name in traits]) for each in self.outputs]
+
+    @property
+    def has_new_objective(self) -> bool:
+        """Say whether the loss may differ from that of the checkpoint that the run resumed."""
+        return self._stored_objective != self._objective()
 
     def save_model(self, path: str, do_postprocessing: bool | None = None) -> None:
         """Write `best_model` at `path`, and `model.safetensors` beside it."""

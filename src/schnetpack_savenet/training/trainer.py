@@ -1,5 +1,8 @@
 """Lightning's trainer, set up so that SchNetPack's data modules and checkpoints work."""
 
+import logging
+import signal
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,10 +13,14 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import ProgressBar, TQDMProgressBar
 from pytorch_lightning.plugins import TorchCheckpointIO
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 from schnetpack.data import AtomsDataModule
 
 from ..data.module import CachedDataModule
-from ..files import by_rename
+from ..inference.model_file import save_archive
+from .run_folder import pending_changes, settle_config
+
+log = logging.getLogger(__name__)
 
 _NEEDLESS_WARNINGS = (
     ".*does not have many workers",  # the cache needs none
@@ -26,11 +33,29 @@ _NEEDLESS_WARNINGS = (
 class _SafeCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
         # Lightning's own draft is in the system's temporary folder, often on another disk.
-        with by_rename(path) as draft:
-            torch.save(checkpoint, draft)
+        save_archive(checkpoint, path)
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> Any:
-        return super().load_checkpoint(path, "cpu", weights_only=True)  # type: ignore[arg-type]
+        with Path(path).open("rb") as file:
+            try:
+                return torch.load(file, "cpu", weights_only=True)
+            except Exception as error:  # a damaged archive can fail in any way
+                raise ValueError(
+                    f"the checkpoint {Path(path).absolute()} is damaged, or not from this package; "
+                    "resume from another, as with run.ckpt_path=checkpoints/best.ckpt"
+                ) from error
+
+
+class _StepWatch(pl.Callback):
+    """This notes whether a call of `fit` took any step."""
+
+    has_trained = False
+
+    def on_fit_start(self, *args: Any) -> None:
+        self.has_trained = False
+
+    def on_train_batch_end(self, *args: Any) -> None:
+        self.has_trained = True
 
 
 class Trainer(pl.Trainer):
@@ -60,6 +85,8 @@ class Trainer(pl.Trainer):
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if options.get("enable_progress_bar", True) and not has_bar:
             callbacks.append(TQDMProgressBar(refresh_rate=25))
+        self._steps = _StepWatch()
+        callbacks.append(self._steps)
         plugins = [*(options.get("plugins") or []), _SafeCheckpointIO()]
         options |= {"callbacks": callbacks, "plugins": plugins, "use_distributed_sampler": False}
         super().__init__(**options)
@@ -68,6 +95,20 @@ class Trainer(pl.Trainer):
 
     def fit(self, *args: Any, **options: Any) -> None:
         self._call(super().fit, args, options)
+        if self._steps.has_trained or not self.global_step:
+            return
+        changes = pending_changes() if self.is_global_zero else {}
+        if self.is_global_zero:
+            settle_config(has_trained=False)
+        if changes := self.strategy.broadcast(changes):
+            listed = "; ".join(
+                f"{key} was {old}, and is {new}" for key, (old, new) in changes.items()
+            )
+            raise ValueError(
+                f"the run in {Path.cwd()} is finished, so this would train nothing: {listed}. "
+                "Choose another run.id, or extend the run with a greater length"
+            )
+        log.warning("The run in %s was finished already. Nothing was trained.", Path.cwd())
 
     def validate(self, *args: Any, **options: Any) -> Any:
         return self._call(super().validate, args, options)
@@ -84,7 +125,11 @@ class Trainer(pl.Trainer):
         with warnings.catch_warnings():
             for message in _NEEDLESS_WARNINGS:
                 warnings.filterwarnings("ignore", message)
-            return method(*map(wrap, args), **{k: wrap(v) for k, v in options.items()})
+            try:
+                return method(*map(wrap, args), **{k: wrap(v) for k, v in options.items()})
+            except SIGTERMException:  # with which Lightning would exit as if all were done
+                print("Stopped by SIGTERM. Repeat the command to resume the run.", file=sys.stderr)
+                sys.exit(128 + signal.SIGTERM)
 
     def _wrap(self, argument: Any, first: Sequence[Any]) -> Any:
         if not isinstance(argument, AtomsDataModule):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...data.bonds import Indices
 from ...data.fields import COUNTS, LINKS, MEMBERS, OVERLAPS, SIZES, spans, starts_of
+from ...io.bonds import Indices
 
 
 class Fields:

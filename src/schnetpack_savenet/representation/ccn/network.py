@@ -9,9 +9,9 @@ from schnetpack import properties
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...data.bonds import HYDROGENS
 from ...data.fields import COUNTS, LINKS, MEMBERS, OVERLAPS, SIZES, ReceptiveFields, require_memory
 from ...data.statistics import N_ELEMENTS
+from ...io.bonds import HYDROGENS
 from ...ops.cpu.workspace import borrow
 from ...ops.precision import autocasting, full_precision
 from ...ops.sparse import summed

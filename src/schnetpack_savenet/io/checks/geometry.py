@@ -1,0 +1,62 @@
+"""The checks judge a label by the pairs of atoms in its structure."""
+
+from typing import NamedTuple
+
+import numpy as np
+from ase import Atoms, units
+from ase.data import covalent_radii
+
+from ..limits import MAX_DENSITY, MIN_CELL_HEIGHT
+
+CUTOFF = 4.0  # Å
+
+# Ziegler, Biersack and Littmark's screening function is a sum of these weights and decay rates.
+_ZBL_WEIGHTS = np.array([0.18175, 0.50986, 0.28022, 0.02817])
+_ZBL_RATES = np.array([3.19980, 0.94229, 0.40290, 0.20162])
+_ZBL_LENGTH = 0.46850  # Å
+
+
+class Pairs(NamedTuple):
+    """These are both directions of all pairs within `CUTOFF`."""
+
+    i: np.ndarray
+    j: np.ndarray
+    distances: np.ndarray
+    vectors: np.ndarray  # from i to j
+    stretches: np.ndarray  # the distances over the sums of the covalent radii
+
+    @classmethod
+    def of(cls, atoms: Atoms) -> "Pairs":
+        """Find the pairs, by matscipy, since vesin would import torch."""
+        from matscipy.neighbours import neighbour_list
+
+        pbc, positions = atoms.pbc, atoms.positions
+        cell = atoms.cell.copy()
+        cell[~pbc] = 0
+        box = cell.complete().array
+        box[~pbc] *= np.ptp(positions @ box[~pbc].T, axis=0)[:, None] + CUTOFF
+        volume = abs(np.linalg.det(box))
+        if len(atoms) > MAX_DENSITY * volume or np.linalg.norm(box, axis=1).min() < MIN_CELL_HEIGHT:
+            # It has collapsed, and would have too many pairs. Training refuses it by name.
+            nothing = np.zeros(0)
+            return cls(nothing.astype(int), nothing.astype(int), nothing, np.zeros((0, 3)), nothing)
+        start = np.where(pbc, 0, (positions @ np.linalg.inv(box)).min(axis=0)) @ box
+        i, j, distances, vectors = neighbour_list(
+            "ijdD", positions=positions - start, cell=box, pbc=pbc, cutoff=CUTOFF
+        )
+        distances, radii = distances.clip(min=1e-3), covalent_radii[atoms.numbers]
+        return cls(i, j, distances, vectors, distances / (radii[i] + radii[j]))
+
+    def once(self) -> "Pairs":
+        """Return one direction of each pair."""
+        skew = self.vectors @ [0.5772, 0.3183, 0.7514]  # no lattice vector is at right angles to it
+        forward = (self.i < self.j) | ((self.i == self.j) & (skew > 0))
+        return Pairs(*(each[forward] for each in self))
+
+    def nuclear_repulsion(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each pair's energy and the size of its force, by the ZBL potential."""
+        first, second = numbers[self.i], numbers[self.j]
+        rates = _ZBL_RATES * ((first**0.23 + second**0.23) / _ZBL_LENGTH)[:, None]
+        coulomb = units.Hartree * units.Bohr * first * second / self.distances
+        terms = coulomb[:, None] * _ZBL_WEIGHTS * np.exp(-rates * self.distances[:, None])
+        return terms.sum(axis=1), (terms * (rates + 1 / self.distances[:, None])).sum(axis=1)

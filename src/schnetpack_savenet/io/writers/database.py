@@ -1,0 +1,30 @@
+"""Records are written to an ASE database here. Fields that ASE has no column for go in `data`."""
+
+from pathlib import Path
+
+import ase.db
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import all_properties
+from ase.calculators.singlepoint import SinglePointCalculator
+
+from ..database import naming_database
+from .record import Chunks, Record, Units
+
+
+def write(path: Path, chunks: Chunks, units: Units) -> None:
+    with naming_database(path):
+        database = ase.db.connect(path, type="db", use_lock_file=False)
+        database.metadata = {"units": dict(units)}
+        for chunk in chunks:
+            with database:
+                for record in chunk:
+                    atoms, data = _row(record, units)
+                    database.write(atoms, data=data)
+
+
+def _row(record: Record, predicted: Units) -> tuple[Atoms, dict[str, object]]:
+    atoms, fields = record.atoms.copy(), record.info | record.arrays
+    results = {name: fields.pop(name) for name in fields.keys() & predicted & {*all_properties}}
+    atoms.calc = SinglePointCalculator(atoms, **results)
+    return atoms, {k: v.item() if isinstance(v, np.generic) else v for k, v in fields.items()}

@@ -1,0 +1,193 @@
+"""A run's folder says what was run. `RunFolder` sees to that around SchNetPack's `spktrain`."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fasteners import InterProcessLock
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.errors import InstantiationException
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf, open_dict
+from pytorch_lightning.utilities import rank_zero_only
+
+from ..errors import one_line
+from ..files import by_rename
+from ..inference.model_file import FILE_NAME
+from .run_config import CHOICES, differences, plain, resumed
+
+log = logging.getLogger(__name__)
+
+CONFIG, SPLIT = "config.yaml", "split.npz"
+METRICS = "metrics.json"  # Only a finished run has it.
+# A resumed run's config waits under this name until it has trained something.
+_PENDING = ".config.pending.yaml"
+_NEW_RUN = "choose another run.id"
+
+
+class RunFolder(Callback):
+    """This Hydra callback claims the folder, decides whether to begin, resume or stop, and reports
+    a user's mistake in one line.
+
+    Hydra turns an exception in a callback into a warning, so this one stops by `SystemExit`.
+    """
+
+    def __init__(self) -> None:
+        self._lock: InterProcessLock | None = None
+        self._is_sweep = False
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        """Hydra goes on with this very `config`, so a resumed run's own can take its place."""
+        HydraConfig.instance().set_config(config)  # for ${hydra:...}, which it sets up only later
+        self._start(config, Path(config.hydra.run.dir), can_restore=True)
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        self._is_sweep = True
+
+    def on_job_start(self, config: DictConfig, **kwargs: Any) -> None:
+        if self._is_sweep:  # whose jobs have their copies of the config by now
+            self._start(config, Path.cwd(), can_restore=False)
+
+    def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
+        self._release()
+
+    def on_run_end(self, config: DictConfig, **kwargs: Any) -> None:
+        job = kwargs["job_return"]
+        if job.status != JobStatus.FAILED or os.environ.get("HYDRA_FULL_ERROR") == "1":
+            return
+        try:
+            _ = job.return_value
+        except Exception as error:
+            cause: BaseException = error
+            while isinstance(cause, InstantiationException) and cause.__cause__:
+                cause = cause.__cause__
+            if isinstance(cause, OSError | ValueError | FloatingPointError):
+                sys.exit(f"spktrain: {one_line(cause)}")
+
+    def _start(self, config: DictConfig, folder: Path, can_restore: bool) -> None:
+        is_first_rank = getattr(rank_zero_only, "rank", 0) == 0
+        try:
+            if is_first_rank:
+                self._claim(folder)
+            if can_restore:
+                choices = config.hydra.runtime.choices.items()
+                own = {group: name for group, name in choices if not group.startswith("hydra/")}
+                OmegaConf.update(config, CHOICES, own, force_add=True)
+            checkpoint = _checkpoint(folder, config.run.ckpt_path)
+            if checkpoint is not None:
+                _resume(config, folder, checkpoint, can_restore, is_first_rank)
+            elif is_first_rank:
+                _forget_attempts(folder)
+            # SchNetPack makes this only if it is missing, which several ranks find at once.
+            Path(folder, config.run.data_dir).mkdir(parents=True, exist_ok=True)
+        except Exception as error:
+            self._release()
+            sys.exit(f"spktrain: {folder}: {one_line(error)}")
+
+    def _claim(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = InterProcessLock(folder.absolute() / ".lock")
+        if not lock.acquire(blocking=False):
+            raise ValueError(f"another process is running in it; wait for that, or {_NEW_RUN}")
+        self._lock = lock
+
+    def _release(self) -> None:
+        if self._lock is not None:
+            self._lock.release()
+            self._lock = None
+
+
+def _forget_attempts(folder: Path) -> None:
+    """Remove what attempts that trained nothing have left. A split that was copied in stays."""
+    if (folder / CONFIG).exists() and (folder / SPLIT).exists():
+        with np.load(folder / SPLIT) as split:
+            is_drawn_here = "run" in split and split["run"] == folder.name
+        if is_drawn_here:
+            (folder / SPLIT).unlink()
+    for name in (CONFIG, _PENDING):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _checkpoint(folder: Path, given: str | None) -> str | None:
+    """Return the checkpoint to resume from, or None for a folder in which nothing was trained."""
+    checkpoints = sorted(folder.glob("checkpoints/*.ckpt"))
+    if (
+        not checkpoints
+        and not (folder / FILE_NAME).exists()
+        and not (folder / "best_model").exists()
+    ):
+        return None
+    if not (folder / CONFIG).exists():
+        raise ValueError(f"it holds a trained model, but no {CONFIG} to resume it by; {_NEW_RUN}")
+    if given is not None and given != _stored(folder / CONFIG)["run"].get("ckpt_path"):
+        places = {(start / given).resolve() for start in (folder, Path.cwd())}
+        if not places & {each.resolve() for each in checkpoints}:
+            raise ValueError(
+                f"it holds a model that resuming from {given} would replace; {_NEW_RUN}"
+            )
+        return given
+    if (folder / "checkpoints/last.ckpt").exists():
+        return "checkpoints/last.ckpt"
+    if checkpoints and not (folder / METRICS).exists():  # It was killed between the two files.
+        return f"checkpoints/{checkpoints[-1].name}"
+    raise ValueError(
+        f"it holds a trained model, but no checkpoints/last.ckpt to resume it from; {_NEW_RUN}"
+    )
+
+
+def _resume(
+    config: DictConfig, folder: Path, checkpoint: str, can_restore: bool, is_first_rank: bool
+) -> None:
+    stored, fresh = _stored(folder / CONFIG), plain(config)
+    try:
+        own = resumed(stored, fresh, config.hydra.overrides.task) if can_restore else fresh
+    except ValueError as error:
+        raise ValueError(f"{error}; repeat its first command, or {_NEW_RUN}") from None
+    # The record keeps where the run first started from, by which a repeated command is known.
+    own["run"]["ckpt_path"] = stored["run"].get("ckpt_path")
+    if is_first_rank:
+        with by_rename(folder / _PENDING) as draft:
+            OmegaConf.save(OmegaConf.create(own), draft)
+        if kept := [key for key in differences(own, fresh) if key in _keys(own)]:
+            print(f"From the run's own {CONFIG}, in place of today's defaults: {', '.join(kept)}")
+    if can_restore:
+        own["run"]["ckpt_path"] = checkpoint
+        with open_dict(config):
+            for key in fresh:
+                del config[key]
+            for key, value in own.items():
+                config[key] = value
+
+
+def _keys(config: dict[str, Any]) -> set[str]:
+    return set(differences({}, config))
+
+
+def _stored(path: Path) -> dict[str, Any]:
+    try:
+        config: Any = OmegaConf.load(path)
+        if "run" in config and "model" in config:
+            return plain(config)
+    except Exception as error:  # YAML has exceptions of its own
+        raise ValueError(f"its {path.name} is damaged; restore it, or {_NEW_RUN}") from error
+    raise ValueError(f"its {path.name} is not that of a run; {_NEW_RUN}")
+
+
+def pending_changes() -> dict[str, tuple[Any, Any]]:
+    """Return how the run in the current folder differs from the one that it resumes."""
+    if not Path(_PENDING).exists():
+        return {}
+    return differences(_stored(Path(CONFIG)), _stored(Path(_PENDING)))
+
+
+def settle_config(has_trained: bool) -> None:
+    """Make the resumed run's config the folder's, or drop it if the run had nothing to train."""
+    if Path(_PENDING).exists():
+        if has_trained:
+            Path(_PENDING).replace(CONFIG)
+        else:
+            Path(_PENDING).unlink()
