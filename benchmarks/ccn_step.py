@@ -14,7 +14,7 @@ import torch
 from common import configure, load_data
 from race import Contestant, hardware, race
 
-from schnetpack_savenet.inference.structures import narrow
+from schnetpack_savenet.inference.structures import cast_batch
 from schnetpack_savenet.io.bonds import perceive
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -57,7 +57,7 @@ def make_jobs(order, n_levels, literal):
         batch = data.train_dataset.__getitems__(range(start, start + (2 if literal else 32)))
         optimizer.zero_grad()
         (
-            model(narrow(batch, torch.float32))["energy_U0"] - batch["energy_U0"]
+            model(cast_batch(batch, torch.float32))["energy_U0"] - batch["energy_U0"]
         ).abs().mean().backward()
         optimizer.step()
 

@@ -19,7 +19,7 @@ from race import Contestant, hardware, peak_memory, race
 from torch.utils.flop_counter import FlopCounterMode
 
 from schnetpack_savenet import CCN, SaVeNet
-from schnetpack_savenet.inference.structures import narrow
+from schnetpack_savenet.inference.structures import cast_batch
 
 JOB = ["experiment=qm9", "data.num_train=10000", "data.num_val=0", "data.num_test=0"]
 
@@ -33,7 +33,7 @@ def prepare(name):
 
 def both_passes(model, batch):
     model.zero_grad()
-    model(narrow(batch, torch.float32))["energy_U0"].sum().backward()
+    model(cast_batch(batch, torch.float32))["energy_U0"].sum().backward()
 
 
 def make_jobs(name):
@@ -50,7 +50,7 @@ def row(name, seconds):
         model.representation.backend = "torch"
     with FlopCounterMode(display=False) as counter:
         for batch in data.sample(4):
-            model(narrow(batch, torch.float32))
+            model(cast_batch(batch, torch.float32))
     flops, n_parameters = counter.get_total_flops() / 4, sum(p.numel() for p in model.parameters())
     return (
         f"| {name} | {1000 * seconds:.0f} | {64 / seconds:.0f} | {memory / 1e9:.2f} "

@@ -14,7 +14,7 @@ from race import hardware
 
 from schnetpack_savenet import SaVeNetCalculator, SaVeNetTorchSim, load_model
 from schnetpack_savenet.data import qm9
-from schnetpack_savenet.inference.structures import narrow
+from schnetpack_savenet.inference.structures import cast_batch
 
 
 def medians(jobs, rounds):
@@ -31,7 +31,9 @@ def medians(jobs, rounds):
 def throughput(name):
     predictor = load_model(name, "cpu")
     frames = [atoms for atoms, _ in islice(qm9.molecules(), 20_000, 21_000)]
-    batches = [narrow(predictor._join(group), torch.float32) for group in predictor._groups(frames)]
+    batches = [
+        cast_batch(predictor._join(group), torch.float32) for group in predictor._groups(frames)
+    ]
 
     @torch.no_grad()
     def bare():

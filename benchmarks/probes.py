@@ -61,10 +61,13 @@ class BareSteps(Callback):
             self.shares.append((self.start - middle) / whole)
 
     def step(self, task, batch):
-        from schnetpack_savenet.inference.structures import narrow
+        from schnetpack_savenet.inference.structures import cast_batch
 
         self.optimizer.zero_grad()
-        predicted, parameters = self.model(narrow(batch, torch.float32)), [*self.model.parameters()]
+        predicted, parameters = (
+            self.model(cast_batch(batch, torch.float32)),
+            [*self.model.parameters()],
+        )
         sum(predicted[each.name].abs().mean() for each in task.outputs).backward(inputs=parameters)
         torch.nn.utils.clip_grad_norm_(parameters, 5.0)
         self.optimizer.step()

@@ -51,7 +51,7 @@ def hardware():
 
 def peak_memory(job):
     """The most bytes that tensors made during `job` hold at once, plus the same for arrays."""
-    if workspace := sys.modules.get("schnetpack_savenet.ops.cpu.workspace"):
+    if workspace := sys.modules.get("schnetpack_savenet.compiler.cpu.workspace"):
         workspace.release()  # so that it counts, among the arrays
     tracemalloc.start()
     with torch.profiler.profile(profile_memory=True) as profile:

@@ -12,7 +12,7 @@ from tasks import CUTOFF, ELEMENTS, md_steps, training_steps
 
 from schnetpack_savenet import Muon, NeighborList, SaVeNetCalculator
 from schnetpack_savenet.inference.model_file import Description, ModelFile
-from schnetpack_savenet.inference.structures import narrow
+from schnetpack_savenet.inference.structures import cast_batch
 
 
 def model_config(representation, forces=True, n_layers=None):
@@ -54,7 +54,7 @@ def make_jobs(path, batch_size, forces, representation, n_layers=None, muon=Fals
     prepare = spk.interfaces.AtomsConverter(NeighborList(CUTOFF), dtype=torch.float64)
 
     def predict(batch):
-        outputs = model(narrow(batch, torch.float32))
+        outputs = model(cast_batch(batch, torch.float32))
         return (outputs["energy"], outputs["forces"]) if forces else (outputs["energy_U0"],)
 
     optimizer = Muon(model.named_parameters(), lr=1e-5) if muon else None

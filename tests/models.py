@@ -68,10 +68,25 @@ def write_model(path, elements=None, conditions=None, **representation):
     return path
 
 
+def write_force_field(path, **representation):
+    """This has the other heads: `EnergyHead`, with isolated atoms, `PooledHead` and `ForceHead`."""
+    description = describe(**representation)
+    heads = description.architecture["output_modules"]
+    heads[0] = {"_target_": "schnetpack_savenet.EnergyHead", "n_in": 8, "cutoff": CUTOFF}
+    heads[1] = {"_target_": "schnetpack_savenet.PooledHead", "n_in": 8, "output_key": "homo"}
+    heads.append({"_target_": "schnetpack_savenet.ForceHead", "stress": True})
+    model = random_model(description)
+    energy = model.output_modules[0]
+    energy.isolated.copy_(energy.references + 2)
+    energy.has_isolated[[1, 6, 8, 29]] = True
+    ModelFile.of(description, model).write(path)
+    return path
+
+
 def batch_of(frames, dtype=torch.float64, cutoff=CUTOFF):
     bare = [structures.Structure.of(atoms, "Ang", {"total_charge": 0}) for atoms in frames]
     batch = structures.join([each.with_pairs(PairFinder(cutoff)) for each in bare])
-    return structures.narrow(batch, dtype)
+    return structures.cast_batch(batch, dtype)
 
 
 def rattled(name, seed=0):

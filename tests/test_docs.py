@@ -7,13 +7,16 @@ from ase.build import molecule
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize(
-    "page",
-    ["README.md", "docs/simulation.md", "docs/model.md", "docs/ccn.md", "docs/prediction.md"],
-)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if "```python" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_the_python_in_the_docs_runs(page, water_run, other_water_run, table_run):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     names = {"atoms": molecule("H2O")}
     for block in blocks:
         for name, run in {

@@ -76,7 +76,7 @@ def train(kind):
 def memory():
     """Weights, gradients and the optimiser's state included."""
     from schnetpack_savenet import Muon
-    from schnetpack_savenet.inference.structures import narrow
+    from schnetpack_savenet.inference.structures import cast_batch
 
     largest, none = N_MOLECULES + np.arange(64), np.arange(0)
     np.savez("largest.npz", train_idx=largest, val_idx=none, test_idx=none)
@@ -89,7 +89,7 @@ def memory():
 
     def step():
         optimizer.zero_grad()
-        inputs = narrow({key: value.to(DEVICE) for key, value in batch.items()}, torch.float32)
+        inputs = cast_batch({key: value.to(DEVICE) for key, value in batch.items()}, torch.float32)
         model(inputs)["energy_U0"].abs().mean().backward()
         optimizer.step()
 

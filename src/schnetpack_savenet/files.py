@@ -23,7 +23,7 @@ def digest(path: str | os.PathLike[str]) -> str:
 
 
 @contextmanager
-def by_rename(path: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path at which to make a file or folder; it replaces `path` if the block succeeds.
 
     The draft has the final name, inside a hidden folder beside `path`.

@@ -12,13 +12,13 @@ from compiling import compile_for
 from conftest import configure
 from models import batch_of, rattled
 from schnetpack.nn import BesselRBF
+from toys import Problem
 
-from schnetpack_savenet import ForceHead, GradedRBF, Muon, Target
-from schnetpack_savenet.inference.structures import narrow
-from schnetpack_savenet.ops import choice, gpu, spline
-from schnetpack_savenet.ops.gpu import launch
-from schnetpack_savenet.ops.trial import Trial
-from schnetpack_savenet.representation.savenet import NOISE_LEFT
+from schnetpack_savenet import ForceHead, Muon, Target
+from schnetpack_savenet.compiler import spline
+from schnetpack_savenet.compiler.gpu import checked, launch
+from schnetpack_savenet.inference.structures import cast_batch
+from schnetpack_savenet.keys import PROGRESS
 from schnetpack_savenet.training.comparison import Comparison
 from schnetpack_savenet.training.losses import Losses
 
@@ -35,8 +35,7 @@ def kernels(monkeypatch):
         seen[kernel.source] = kernel
 
     monkeypatch.setattr(launch, "launch", note)
-    monkeypatch.setattr(choice, "fault_of", lambda *_: None)
-    monkeypatch.setattr(choice, "_FAULTS", {})
+    monkeypatch.setattr(checked, "_check", lambda *_: None)
     return seen
 
 
@@ -55,7 +54,7 @@ def train_on_meta(names, noise):
     batch = batch_of([rattled("H2O"), rattled(bulk("Cu"))], cutoff=5.0)
     shapes = {"energy": (2,), "forces": (4, 3), "stress": (2, 3, 3), "dipole_moment": (2, 3)}
     batch |= {name: torch.ones(shapes[name]).double() for name in names}
-    batch |= {NOISE_LEFT: torch.ones(())} if noise else {}
+    batch |= {PROGRESS: torch.zeros(())} if noise else {}
     comparison = Comparison({name: name for name in names}, {"stress"})
     batch = {key: value.to("meta") for key, value in comparison.select(batch).items()}
 
@@ -90,9 +89,8 @@ def test_every_kernel_compiles_for_ampere_and_hopper(kernels, monkeypatch):
     for noise in (False, True):
         train_on_meta(["energy", "dipole_moment"], noise)
         model, batch = train_on_meta(["energy", "forces", "stress"], noise)
-    model.requires_grad_(False).eval()(narrow(batch, torch.float32))  # as in MD
-    problem = Trial.random((5, 13, 7, 3), GradedRBF(3, 5.0), 5.0, 1e-4)
-    problem.derivatives(gpu, "cpu", torch.float64)
+    model.requires_grad_(False).eval()(cast_batch(batch, torch.float32))  # as in MD
+    Problem(5, 13, 7).derivatives("triton", "cpu", torch.float64)
 
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)  # it is read when Triton is imported
     jobs = [(kernel, capability) for kernel in kernels.values() for capability in (80, 90)]

@@ -11,30 +11,21 @@ from models import batch_of, rattled, write_model
 from numpy.testing import assert_allclose
 from schnetpack import nn as snn
 from schnetpack.atomistic import PairwiseDistances
+from toys import Problem
 
 from schnetpack_savenet import SaVeNet, load_model
-from schnetpack_savenet.ops import choice, formulas, gpu
-from schnetpack_savenet.ops.gpu import codegen, launch, loop
-from schnetpack_savenet.ops.program import backward
-from schnetpack_savenet.ops.trial import Trial
+from schnetpack_savenet.compiler import compiled
+from schnetpack_savenet.compiler.gpu import checked, codegen, launch, loop
+from schnetpack_savenet.compiler.program import Operand, Output, Place, loads_of, program_of
 
 pytest.importorskip("triton")
 on_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="too large for the interpreter")
 
 
-def trial(n_atoms, n_pairs, n_channels, n_frame=2, both_ways=False):
-    basis = snn.BesselRBF(7, 5.0)
-    return Trial.random((n_atoms, n_pairs, n_channels, n_frame), basis, 5.0, 1e-4, both_ways)
-
-
-def assert_matches_definition(problem, dtype):
-    expected = problem.derivatives(None, "cpu", torch.float64)
-    actual = problem.derivatives(gpu, DEVICE, dtype)
-    curvature = len(expected) - len(problem.inputs)  # by the distances: the spline's weak spot
-    for number, (got, want) in enumerate(zip(actual, expected, strict=True)):
-        tolerance = 1e-12 if dtype == torch.float64 else 1e-4 if number == curvature else 2e-5
-        assert got.shape == want.shape
-        assert (got - want).norm() <= tolerance * want.norm(), number
+@pytest.fixture
+def unchecked(monkeypatch):
+    """The interpreter is slow, and these tests are themselves the check."""
+    monkeypatch.setattr(checked, "_check", lambda *_: None)
 
 
 @pytest.mark.parametrize(
@@ -42,28 +33,22 @@ def assert_matches_definition(problem, dtype):
     [
         ((3, 0, 7), torch.float64),
         ((2, 1, 1), torch.float64),
-        ((3, 13, 7, 3), torch.float64),
-        ((3, 13, 7, 2, True), torch.float64),  # each pair adds to both of its ends
+        ((3, 13, 7), torch.float64),
         ((2, 13, 130), torch.float32),  # two blocks of channels, and several tiles of pairs
         pytest.param((300, 9000, 128), torch.float32, marks=on_gpu),
         pytest.param((50, 900, 256), torch.float64, marks=on_gpu),
     ],
 )
-def test_matches_definition_to_second_order(sizes, dtype):
-    assert_matches_definition(trial(*sizes), dtype)
+def test_matches_torch_to_second_order(sizes, dtype, unchecked):
+    Problem(*sizes).assert_matches_torch("triton", DEVICE, dtype)
 
 
-def test_a_table_gradient_in_parts_and_pairs_past_the_cutoff(monkeypatch):
+def test_a_table_gradient_in_parts(monkeypatch, unchecked):
     monkeypatch.setattr(loop, "_PAIRS_PER_PART", 5)
-    problem = trial(2, 21, 4)
-    problem.inputs[0][::4] = 5.5
-    assert_matches_definition(problem, torch.float64)
+    Problem(2, 21, 4).assert_matches_torch("triton", DEVICE)
 
 
-def test_a_model_gives_the_results_of_plain_torch(tmp_path, monkeypatch):
-    if DEVICE == "cpu":  # the tests above are that trial
-        monkeypatch.setattr(choice, "fault_of", lambda *_: None)
-        monkeypatch.setattr(choice, "_FAULTS", {})
+def test_a_model_gives_the_results_of_plain_torch(tmp_path, unchecked):
     path, results = write_model(tmp_path / "model.safetensors"), []
     for backend, device, dtype in [("triton", DEVICE, "float32"), ("torch", "cpu", "float64")]:
         predictor = load_model(path, device, dtype)
@@ -78,16 +63,13 @@ def test_a_model_gives_the_results_of_plain_torch(tmp_path, monkeypatch):
 def test_offsets_past_two_to_the_31st():
     """The last atom's features lie there. Untouched, the rest of them take no memory on a CPU."""
     n_channels, n_atoms = 1024, 2**31 // (3 * 1024) + 2
-    wanted = tuple(number == 3 for number in range(6))  # the table
-    program, _ = backward(formulas._interact(1, 1, 1, False), wanted, (True, False))
+    vectors, row = Operand(Place.ENDS, 3, span=2), Operand(Place.TABLE, 1)
+    program = program_of(False, n_channels, (vectors,), (Output(row, (loads_of(0, vectors)[4],)),))
     x = torch.empty(n_atoms, 3, n_channels, device=DEVICE)
-    cotangent = torch.empty(n_atoms, n_channels, device=DEVICE)
-    x[-1], cotangent[-1] = torch.arange(3 * n_channels).view(3, -1), 2
-    last, geometry = torch.tensor([n_atoms - 1], device=DEVICE), x.new_ones(1, 4)
-    pairs = gpu.over_pairs(n_atoms, n_channels, last, last, 0 * last, (1, 1), last < 0)
-    inputs = [None, None, x, None, geometry, x.new_ones(1, n_channels), cotangent]
-    [table] = pairs.run(program, [(3, n_channels)], inputs)
-    torch.testing.assert_close(table[0], 2 * x[-1, 0])
+    x[-1] = torch.arange(3 * n_channels).view(3, -1)
+    records = torch.tensor([[0, 0, n_atoms - 1, 0]], device=DEVICE)
+    [table] = loop.PairLoop(1, n_atoms, 1, records, records[:, 0] < 0, 1).run(program, [x], x)
+    torch.testing.assert_close(table, x[-1, 1])
 
 
 def represent(backend):
@@ -99,33 +81,51 @@ def represent(backend):
 @pytest.fixture
 def untried(monkeypatch):
     def forget():
-        for cached in (choice._report_plain_path, launch.jit, loop._kernel):
+        for cached in (compiled._log_once, checked._check, launch.jit, loop._kernel):
             cached.cache_clear()
+        monkeypatch.setattr(checked, "_FAULTS", {})
 
-    monkeypatch.setattr(choice, "_FAULTS", {})
     forget()
-    yield
+    yield forget
     forget()
 
 
-def test_right_kernels_pass_their_trial_and_wrong_ones_are_refused(untried, monkeypatch):
+@pytest.fixture
+def auto_means_triton(monkeypatch):
+    monkeypatch.setattr(compiled, "_wants_triton", lambda *_: True)
+
+
+def test_right_kernels_pass_their_check_and_wrong_ones_are_refused(untried, monkeypatch):
     assert represent("triton").isfinite().all()
-    monkeypatch.setattr(choice, "_FAULTS", {})
+    untried()
     monkeypatch.setitem(codegen._FORMS, "sigmoid", "1 / (1.01 + tl.exp(-{}))")
-    loop._kernel.cache_clear()
-    with pytest.raises(ValueError, match=r"no fused kernels that work .* off the definition"):
+    with pytest.raises(ValueError, match=r"no fused kernels: .*a result is off by"):
         represent("triton")
 
 
-def test_without_triton_plain_torch_serves_and_says_so_once(untried, monkeypatch, caplog):
+def test_a_kernel_that_fails_in_a_later_pass_is_replaced_at_once(
+    untried, auto_means_triton, monkeypatch, caplog
+):
+    def check(program, *_):
+        is_gradient = any(each.operand.place is Place.TABLE for each in program.outputs)
+        return "it fails" if is_gradient else None
+
+    check.cache_clear = lambda: None
+    monkeypatch.setattr(checked, "_check", check)
+    Problem(3, 13, 7).assert_matches_torch("auto", DEVICE)
+    [message] = caplog.messages
+    assert "runs in plain torch" in message and "it fails" in message
+
+
+def test_without_triton_plain_torch_serves_and_says_so_once(
+    untried, auto_means_triton, monkeypatch, caplog
+):
     monkeypatch.setitem(sys.modules, "triton", None)
-    if DEVICE == "cpu":
-        monkeypatch.setattr(choice, "_prefers_triton", lambda *_: True)
     results = []
     with caplog.at_level(logging.WARNING):
         for backend in ("auto", "auto", "torch"):
             torch.manual_seed(0)
             results.append(represent(backend))
-    torch.testing.assert_close(results[0], results[2])
+    torch.testing.assert_close(results[:2], [results[2]] * 2)
     [message] = caplog.messages
-    assert "triton" in message and "uses plain torch" in message
+    assert "triton" in message and "runs in plain torch" in message

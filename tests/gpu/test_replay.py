@@ -27,11 +27,11 @@ from models import (
 from numpy.testing import assert_allclose
 
 from schnetpack_savenet import EnergyHead, ForceHead, SaVeNetCalculator, load_model
-from schnetpack_savenet.inference import resident
-from schnetpack_savenet.ops import choice
+from schnetpack_savenet.compiler.gpu import checked
+from schnetpack_savenet.inference import replay
+from schnetpack_savenet.keys import PROGRESS
 from schnetpack_savenet.replay import graph
 from schnetpack_savenet.replay.padding import Padded, Sizes
-from schnetpack_savenet.representation.savenet import NOISE_LEFT
 from schnetpack_savenet.training.replay import ReplayedModel
 
 NAMES = ["energy", "homo", "extent", "dipole_moment", "bound", "forces", "stress"]
@@ -94,15 +94,15 @@ def test_replayed_training_follows_batches_weights_and_noise(recordings, warning
     model = full_model()
     replayed = ReplayedModel(model, NAMES)
     steps = [
-        ([5, 6], 1.0),
-        ([6, 4], 0.5),
+        ([5, 6], 0.0),
+        ([6, 4], 0.1),
         ([3], 0.2),
         ([6, 5], None),
         ([9, 9, 2], None),
         ([1], None),
     ]
-    for step, (sizes, noise) in enumerate(steps):
-        more = {} if noise is None else {NOISE_LEFT: torch.tensor(noise).double()}
+    for step, (sizes, done) in enumerate(steps):
+        more = {} if done is None else {PROGRESS: torch.tensor(done).double()}
         frames = [*(cluster(step + n, n) for n in sizes), bulk("Cu")]
         got, want = replayed(on_device(frames, **more)), model(on_device(frames, **more))
         torch.testing.assert_close(got, {name: want[name] for name in NAMES})
@@ -148,7 +148,7 @@ def calculators(path, backend=BACKEND):
     """One that records graphs, and a predictor that does not."""
     calc, plain = SaVeNetCalculator(path, DEVICE, "float64"), load_model(path, "cpu", "float64")
     calc.predictor.model.representation.backend = backend
-    plain.model.representation.backend, plain._resident = "torch", None
+    plain.model.representation.backend, plain._replayed = "torch", None
     return calc, plain
 
 
@@ -161,11 +161,11 @@ def assert_same(got, want):
 
 @pytest.mark.parametrize("search_on_device", [False, True])
 def test_a_simulation_is_never_stale(path, recordings, warnings, monkeypatch, search_on_device):
-    monkeypatch.setattr(resident, "_ATOMS_TO_SEARCH_ON_DEVICE", 1 if search_on_device else 99)
+    monkeypatch.setattr(replay, "_ATOMS_TO_SEARCH_ON_DEVICE", 1 if search_on_device else 99)
     (calc, plain), rng = calculators(path), np.random.default_rng(0)
     frames = [rattled("CH3CH2OH"), bulk("Cu", a=4.4).repeat((2, 1, 1)), fcc111("Cu", (1, 1, 2))]
-    searches, search = [], calc.predictor._resident._with_pairs
-    calc.predictor._resident._with_pairs = lambda group: searches.append(None) or search(group)
+    searches, search = [], calc.predictor._replayed._with_pairs
+    calc.predictor._replayed._with_pairs = lambda group: searches.append(None) or search(group)
     for step in range(30):
         for atoms in frames:
             atoms.positions += rng.normal(0, 0.02, atoms.positions.shape)
@@ -199,8 +199,8 @@ def test_a_calculator_changes_systems_and_still_refuses_bad_ones(path, recording
 
 
 def test_a_wrong_replay_never_reaches_the_user(path, warnings, monkeypatch):
-    step = resident._step
-    monkeypatch.setattr(resident, "_step", lambda a, b, *rest: step(a, 1.01 * b, *rest))
+    step = replay._step
+    monkeypatch.setattr(replay, "_step", lambda a, b, *rest: step(a, 1.01 * b, *rest))
     calc, plain = calculators(path)
     for seed in range(6):
         frames = [rattled("H2O", seed)]
@@ -211,10 +211,9 @@ def test_a_wrong_replay_never_reaches_the_user(path, warnings, monkeypatch):
 
 def test_the_kernels_sort_their_pairs_inside_the_graph(tmp_path, recordings, monkeypatch):
     pytest.importorskip("triton")
-    monkeypatch.setattr(choice, "fault_of", lambda *_: None)
-    monkeypatch.setattr(choice, "_FAULTS", {})
-    monkeypatch.setattr(resident, "_CALLS_BEFORE_RECORDING", 0)
-    monkeypatch.setattr(resident, "N_CHECKS", 0)
+    monkeypatch.setattr(checked, "_check", lambda *_: None)
+    monkeypatch.setattr(replay, "_CALLS_BEFORE_RECORDING", 0)
+    monkeypatch.setattr(replay, "N_CHECKS", 0)
     path = write_model(tmp_path / "model.safetensors", n_interactions=1)
     (calc, plain), atoms = calculators(path, "triton"), rattled("CO2")
     for height in (2.95, 2.8, 0.0):  # the oxygens come within the cutoff, then trade places

@@ -77,6 +77,17 @@ def test_spkmd_stops_at_fixed_atoms(tmp_path):
         SaVeNetMDCalculator("ethanol", molecule_file=str(tmp_path / "start.xyz"))
 
 
+def test_spkmd_stops_at_a_unit_of_length_that_it_would_ignore(tmp_path):
+    ase.io.write(tmp_path / "start.xyz", molecule("CH3CH2OH", info={"length_unit": "Bohr"}))
+    with pytest.raises(ValueError, match=r"would misread .* the unit of length"):
+        SaVeNetMDCalculator("ethanol", molecule_file=str(tmp_path / "start.xyz"))
+
+
+def test_a_charge_is_no_parameter_of_the_calculator():
+    with pytest.raises(ValueError, match=r"no parameter charge; .* atoms\.info"):
+        SaVeNetCalculator("ethanol").set(charge=1)
+
+
 def test_the_examples_keep_an_ions_charge(ion_runs, tmp_path):
     ase.io.write(start := tmp_path / "start.xyz", hydroxide())
     example("uncertain_dynamics", start, *ion_runs, "--stop=0", "-o", tmp_path / "new.xyz")
@@ -182,17 +193,21 @@ def test_a_force_field_runs_in_schnetpacks_calculator(tmp_path):
 
 
 def test_a_lower_precision_of_products_leaves_the_filters_table_exact(monkeypatch):
-    """The CPU has no TF32, so this rounds every float32 product of two matrices as that would."""
+    """The CPU has no TF32, so this rounds float32 products with the radial basis as that would."""
     from torch.overrides import TorchFunctionMode
 
     class Rounding(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
-            if function is torch.Tensor.matmul and args[0].dtype == torch.float32:
+            is_product = function is torch.Tensor.matmul and args[0].dtype == torch.float32
+            if is_product and args[0].shape[1] == n_rbf:
                 args = [each.half().float() for each in args]
             return function(*args, **kwargs or {})
 
-    monkeypatch.setattr("schnetpack_savenet.ops.cpu.runs_chains", lambda loop: False)  # as on a GPU
+    monkeypatch.setattr(
+        "schnetpack_savenet.compiler.cpu.can_execute", lambda _: False
+    )  # as on a GPU
     atoms = rattled("CH3CH2OH")
     expected = SaVeNetCalculator("ethanol").get_forces(atoms)
+    n_rbf = load_model("ethanol").model.representation.radial_basis.n_rbf
     with Rounding():
         assert_allclose(SaVeNetCalculator("ethanol").get_forces(atoms), expected, atol=1e-5)

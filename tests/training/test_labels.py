@@ -166,12 +166,21 @@ def test_fine_tuning_to_another_zero_refuses_the_elements_left_behind(
     run = runs.here(
         "xtb", *BRIEF, "data.datapath=water.xyz", "task.pretrained=ethanol", "globals.lr=0"
     )
-    assert "has no C, and does not share the parent's zero" in caplog.text
+    assert "has no C: the model will refuse that" in caplog.text
     assert energies(run, "H2O") == pytest.approx(energies(water_run, "H2O"), abs=1)
     with pytest.raises(ValueError, match="it contains C"):
         energies(run, "CH3CH2OH")
     main(["info", str(run)])
     assert "fine-tuned from    ethanol" in capsys.readouterr().out
+
+
+def test_a_new_element_cannot_hide_another_zero(runs):
+    frames = [relabelled(rattled("NH3", n), energy=-120.4 + n / 100) for n in range(6)]
+    ase.io.write(runs.folder / "ammonia.xyz", frames)
+    run = runs.here("ammonia", *BRIEF, "data.datapath=ammonia.xyz", "task.pretrained=ethanol")
+    description = load_model(run).description
+    assert description.elements == [1, 7]
+    assert description.zero_of_energy == {"formulas": ["H3N"], "isolated_atoms": []}
 
 
 def test_fine_tuning_on_less_says_what_is_lost(runs, water_run, caplog):

@@ -88,6 +88,21 @@ def test_a_model_is_not_overwritten_when_its_run_cannot_resume(runs, finished, l
     assert model_of(finished) == before
 
 
+def test_a_config_that_no_run_wrote_is_left_alone(runs):
+    (folder := runs.folder / "runs/notes").mkdir(parents=True)
+    (folder / "config.yaml").write_text("mine: 1\n")
+    with pytest.raises(SystemExit, match="is not that of a run"):
+        runs.here("notes", *JOB)
+    assert (folder / "config.yaml").read_text() == "mine: 1\n"
+
+
+def test_the_saved_task_opens_as_schnetpacks_and_the_model_has_its_test_errors(original):
+    task = torch.load(original / "best_model.task", weights_only=False)
+    stored = load_model(original / "best_model")
+    torch.testing.assert_close(task.model.state_dict(), stored.model.state_dict())
+    assert stored.description.record["n_test"] == 40
+
+
 def test_a_corrected_attempt_is_the_one_on_record(runs):
     with pytest.raises(ValueError, match="no property 'U0'"):
         runs.here("corrected", *JOB, "globals.property=U0", "data.num_train=100")

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from schnetpack import properties
 from torch import Tensor
 
-from ..files import by_rename
+from ..files import atomic_write
 
 LAYOUT_VERSION = 1
 
@@ -38,7 +38,7 @@ def pack(samples: Sequence[Batch]) -> Chunk:
 
 def write(folder: Path, chunks: Iterable[Chunk]) -> None:
     """Store `chunks`, holding only one of them in memory."""
-    with by_rename(folder) as draft:
+    with atomic_write(folder) as draft:
         draft.mkdir()
         columns: dict[str, _ColumnWriter] = {}
         for chunk in chunks:

@@ -15,7 +15,7 @@ from schnetpack.data import ASEAtomsData
 from schnetpack.datasets import QM9
 from tqdm import tqdm
 
-from ..files import by_rename, sole_writer
+from ..files import atomic_write, sole_writer
 from .database import Database
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,7 @@ def build(path: Path) -> None:
     with sole_writer(path):
         if _count(path):
             return
-        with by_rename(path) as draft:
+        with atomic_write(path) as draft:
             progress = tqdm(molecules(), "Building QM9", N_MOLECULES, unit=" molecules")
             count = write_database(draft, iter(progress))
             if count != N_MOLECULES:

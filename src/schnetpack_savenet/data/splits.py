@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from schnetpack.data import SplittingStrategy
 
-from ..files import by_rename
+from ..files import atomic_write
 from ..io.database import TWINS
 from .database import Database
 
@@ -48,7 +48,7 @@ def split(
     if path is not None and not is_stored:
         arrays: dict[str, Any] = {f"{n}_idx": part for n, part in zip(_NAMES, parts, strict=True)}
         arrays |= {"database": origin or database.digest, "sizes": given}
-        with by_rename(path) as draft, draft.open("wb") as file:
+        with atomic_write(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays, run=path.absolute().parent.name)
     return parts
 

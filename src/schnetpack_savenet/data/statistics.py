@@ -6,9 +6,8 @@ import torch
 from schnetpack import properties
 from torch import Tensor
 
+from ..io.limits import N_ELEMENTS
 from .cache import Batch
-
-N_ELEMENTS = 100  # rows of per-element tables, as in SchNetPack
 
 type Weights = Callable[[Batch], Tensor]
 

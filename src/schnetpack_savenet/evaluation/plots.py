@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..files import by_rename
+from ..files import atomic_write
 from ..units import pretty
 from .errors import SampledErrors
 
 
 def _save(figure: Any, path: Path) -> None:
-    with by_rename(path) as draft:
+    with atomic_write(path) as draft:
         figure.savefig(draft, dpi=120)
 
 

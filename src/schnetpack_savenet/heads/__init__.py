@@ -1,1 +1,1 @@
-"""Output modules: from features per atom to properties."""
+"""A head is an output module: it turns the atoms' features into a property."""

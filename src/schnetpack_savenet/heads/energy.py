@@ -1,5 +1,6 @@
-"""The energy of a force field."""
+"""This head gives the energy of a force field."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ from schnetpack import properties
 from schnetpack.nn import cosine_cutoff
 from torch import Tensor
 
+from ..data.module import CachedDataModule
 from ..io.database import ISOLATED
 from .scalar import ScalarHead
 
-# The sum of an atom's cutoff functions at which it counts as fully bound: one neighbour at half
+# An atom counts as fully bound when its cutoff functions add up to this: one neighbour at half
 # the cutoff, or more of them further away.
 _BOUND = 0.5
 # The scale is the typical force times this length. A generous one keeps the network's activations
@@ -20,7 +22,7 @@ _REACH = 3.0
 
 
 class EnergyHead(ScalarHead):
-    """A `ScalarHead` scaled for forces, which gives a lone atom exactly its known energy.
+    """This `ScalarHead` is scaled for forces, and gives a lone atom exactly its known energy.
 
     As an atom loses its last neighbours, its share passes smoothly to the energy of the isolated
     atom, if the data had one. Atomisation energies are then right without training on them.
@@ -28,6 +30,7 @@ class EnergyHead(ScalarHead):
 
     isolated: Tensor  # (N_ELEMENTS,) the energies of isolated atoms
     has_isolated: Tensor  # (N_ELEMENTS,) which of them are known
+    replayable_parts = ()
 
     def __init__(
         self,
@@ -41,7 +44,10 @@ class EnergyHead(ScalarHead):
         self.register_buffer("isolated", torch.zeros_like(self.references))
         self.register_buffer("has_isolated", torch.zeros_like(self.references, dtype=torch.bool))
 
-    def datamodule(self, data: Any) -> None:
+    def settings_for(self, wanted: Collection[str]) -> dict[str, Any] | None:
+        return {} if self.output_key in wanted else None
+
+    def datamodule(self, data: CachedDataModule) -> None:
         database = data.database
         if self.output_key in database.load_properties:
             super().datamodule(data)

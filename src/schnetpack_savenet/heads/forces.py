@@ -1,26 +1,34 @@
-"""Forces and stress as derivatives of the energy."""
+"""Forces and stress are derivatives of the energy."""
+
+from collections.abc import Collection
+from typing import Any
 
 import torch
 from schnetpack import properties
 from torch import Tensor, nn
 
-from ..ops.precision import full_precision
+from ..compiler import full_precision
+from ..protocols import Quantity
 
-# What the energy is differentiated by. An offset is added to its pair's vector, so the two have
+# The energy is differentiated by these. An offset is added to its pair's vector, so the two have
 # the same gradient, and that gives the virial without straining anything.
 LEAVES = (properties.R, properties.offsets)
 
 
+def _leaves(with_stress: bool) -> list[str]:
+    return list(LEAVES) if with_stress else [properties.R]
+
+
 def signed_volumes(cells: Tensor) -> Tensor:
-    """(n, 3, 3) -> (n,). On a GPU, `torch.linalg.det` would call a solver library."""
+    """Return the determinants, (n, 3, 3) -> (n,). On a GPU, torch's would call a solver."""
     return (cells[:, 0] * torch.linalg.cross(cells[:, 1], cells[:, 2])).sum(dim=1)
 
 
 def forces_and_stress(
     energy: Tensor, inputs: dict[str, Tensor], with_stress: bool, create_graph: bool = False
 ) -> dict[str, Tensor]:
-    """Forces (n_atoms, 3), and stress (n_structures, 3, 3), which is 0 without a cell volume."""
-    leaves = [inputs[key] for key in LEAVES[: 1 + with_stress]]
+    """Return forces (n_atoms, 3), and stress (n_structures, 3, 3), which is 0 without a volume."""
+    leaves = [inputs[key] for key in _leaves(with_stress)]
     with full_precision(energy):
         by_position, *by_pair = torch.autograd.grad(energy.sum(), leaves, create_graph=create_graph)
     results = {properties.forces: -by_position}
@@ -36,11 +44,28 @@ def forces_and_stress(
 class ForceHead(nn.Module):
     """Unlike SchNetPack's `Forces`, it needs no `Strain`, and is right for left-handed cells."""
 
+    replayable_parts = ()
+
     def __init__(self, energy_key: str = properties.energy, stress: bool = False) -> None:
+        """It differentiates the output `energy_key`, and with `stress` by the strain too."""
         super().__init__()
         self.energy_key, self.stress = energy_key, stress
-        self.model_outputs = [properties.forces, properties.stress][: 1 + stress]
-        self.required_derivatives = list(LEAVES[: 1 + stress])
+
+    @property
+    def model_outputs(self) -> list[str]:
+        return [properties.forces, properties.stress] if self.stress else [properties.forces]
+
+    @property
+    def required_derivatives(self) -> list[str]:
+        return _leaves(self.stress)
+
+    @property
+    def quantities(self) -> list[Quantity]:
+        return [Quantity(name, derivative_of=self.energy_key) for name in self.model_outputs]
+
+    def settings_for(self, wanted: Collection[str]) -> dict[str, Any] | None:
+        self.stress = properties.stress in wanted
+        return {"stress": self.stress} if self.stress or properties.forces in wanted else None
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return inputs | forces_and_stress(

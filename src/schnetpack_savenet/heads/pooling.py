@@ -1,4 +1,4 @@
-"""Sums over the atoms of each structure. None of them makes the host wait for a GPU."""
+"""These pool over the atoms of each structure. None of them makes the host wait for a GPU."""
 
 from functools import cache
 
@@ -9,13 +9,13 @@ from torch import Tensor
 
 
 def sum_per_structure(inputs: dict[str, Tensor], values: Tensor) -> Tensor:
-    """(n_atoms, ...) -> (n_structures, ...)."""
+    """Return the sums, (n_atoms, ...) -> (n_structures, ...)."""
     sums = values.new_zeros(len(inputs[properties.n_atoms]), *values.shape[1:])
     return sums.index_add(0, inputs[properties.idx_m], values)
 
 
 def max_per_structure(inputs: dict[str, Tensor], values: Tensor) -> Tensor:
-    """(n_atoms, C) -> (n_structures, C)."""
+    """Return the maxima, (n_atoms, C) -> (n_structures, C)."""
     maxima = values.new_zeros(len(inputs[properties.n_atoms]), values.shape[1])
     structure = inputs[properties.idx_m][:, None].expand_as(values)
     return maxima.scatter_reduce(0, structure, values, "amax", include_self=False)
@@ -27,7 +27,7 @@ def _masses(device: torch.device, dtype: torch.dtype) -> Tensor:
 
 
 def from_center_of_mass(inputs: dict[str, Tensor]) -> Tensor:
-    """Positions (n_atoms, 3) relative to their structure's centre of mass."""
+    """Return the positions (n_atoms, 3) relative to their structure's centre of mass."""
     positions = inputs[properties.R]
     masses = _masses(positions.device, positions.dtype)[inputs[properties.Z], None]
     centers = sum_per_structure(inputs, masses * positions) / sum_per_structure(inputs, masses)

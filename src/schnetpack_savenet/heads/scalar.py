@@ -1,24 +1,22 @@
-"""The paper's invariant decoder: an MLP on the scalars, pooled over atoms."""
-
-from typing import Any
+"""The paper's invariant decoder is a perceptron on the scalars, pooled over atoms."""
 
 import torch
 from schnetpack import properties
 from schnetpack.transform import Transform
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..data.statistics import N_ELEMENTS, each_atom, fit_elements, mean_over_atoms
-from ..ops.precision import full_precision
+from ..compiler import full_precision
+from ..data.module import CachedDataModule
+from ..data.statistics import each_atom, fit_elements, mean_over_atoms
+from ..io.limits import N_ELEMENTS
+from ..keys import SCALARS, per_atom_key
+from ..perceptron import perceptron
+from ..protocols import Quantity
 from .pooling import from_center_of_mass, sum_per_structure
 
 
-def per_atom_key(name: str) -> str:
-    """Where a head leaves the atoms' shares of `name`, which add up to it."""
-    return f"{name}_per_atom"
-
-
 class ScalarHead(Transform):
-    """A number per structure: the sum or mean over atoms of reference[element] + scale * MLP(s).
+    """This gives the sum or the mean over atoms of references[element] + scale * MLP(s).
 
     Training fits the references and the scale to the labels, so the head needs no offset
     transforms. The result is float64: total energies are too large for float32.
@@ -26,6 +24,7 @@ class ScalarHead(Transform):
 
     references: Tensor
     scale: Tensor
+    replayable_parts = ()
 
     def __init__(
         self, n_in: int, output_key: str, n_hidden: int | None = None, extensive: bool = True
@@ -41,15 +40,19 @@ class ScalarHead(Transform):
         self.output_key, self.extensive = output_key, extensive
         self.model_outputs = [output_key, per_atom_key(output_key)]
         n_hidden = n_hidden or 2 * n_in
-        self.mlp = nn.Sequential(nn.Linear(n_in, n_hidden), nn.SiLU(), nn.Linear(n_hidden, 1))
+        self.mlp = perceptron(n_in, n_hidden, 1)
         self.register_buffer("references", torch.zeros(N_ELEMENTS, dtype=torch.float64))
         self.register_buffer("scale", torch.ones((), dtype=torch.float64))
 
+    @property
+    def quantities(self) -> list[Quantity]:
+        return [Quantity(self.output_key)]
+
     def weights(self, inputs: dict[str, Tensor]) -> Tensor:
-        """(n_atoms,) how much each atom counts."""
+        """Return how much each atom counts, (n_atoms,)."""
         return each_atom(inputs) if self.extensive else mean_over_atoms(inputs)
 
-    def datamodule(self, data: Any) -> None:
+    def datamodule(self, data: CachedDataModule) -> None:
         """Fit to the training labels. SchNetPack calls this before training."""
         if not hasattr(data, "scan"):
             raise TypeError(
@@ -65,8 +68,8 @@ class ScalarHead(Transform):
         self.scale.fill_(spread if spread > 1e-9 else 1.0)
 
     def shares(self, inputs: dict[str, Tensor]) -> Tensor:
-        """(n_atoms,) what each atom adds to the result."""
-        with full_precision(s := inputs["scalar_representation"]):
+        """Return what each atom adds to the result, (n_atoms,)."""
+        with full_precision(s := inputs[SCALARS]):
             learned = self.mlp(s).squeeze(1).double()
         return (self.references[inputs[properties.Z]] + self.scale * learned) * self.weights(inputs)
 
@@ -77,10 +80,16 @@ class ScalarHead(Transform):
 
 
 class SpatialExtentHead(ScalarHead):
-    """<R^2>: a latent scalar per atom times its squared distance from the centre of mass."""
+    """This gives <R^2>: each atom's scalar times its squared distance from the centre of mass."""
+
+    replayable_parts = ()
 
     def __init__(self, n_in: int, output_key: str, n_hidden: int | None = None) -> None:
         super().__init__(n_in, output_key, n_hidden)
+
+    @property
+    def quantities(self) -> list[Quantity]:
+        return [Quantity(self.output_key, needs_origin=True)]
 
     def weights(self, inputs: dict[str, Tensor]) -> Tensor:
         return from_center_of_mass(inputs).double().square().sum(dim=1)

@@ -11,6 +11,7 @@ from typing import Any
 
 import schnetpack
 import torch
+from schnetpack.model import NeuralNetworkPotential
 from torch import nn
 
 import schnetpack_savenet
@@ -72,7 +73,7 @@ def portable(config: Any) -> Any:
     return config
 
 
-def build(config: Any, trusted: Collection[type] = ()) -> nn.Module:
+def build(config: Any, trusted: Collection[type] = ()) -> NeuralNetworkPotential:
     """The untrained model. Torch's random state and default dtype are left as they were."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)  # SchNetPack's Gaussian basis fails with any other

@@ -1,21 +1,17 @@
-"""What a model can be asked for, under which names, and in which units."""
+"""The catalog says what a model can be asked for, under which names, and in which units."""
 
 from collections.abc import Collection
-from typing import Any
 
-from schnetpack import atomistic
 from schnetpack import properties as keys
 from schnetpack.datasets import QM9
-from torch import nn
+from schnetpack.model import NeuralNetworkPotential
 
-from ..heads.dipole import DipoleHead
-from ..heads.forces import ForceHead
-from ..heads.scalar import SpatialExtentHead, per_atom_key
+from ..heads.stock import all_quantities, expose_shares
 from ..io.labels import DIPOLE, GIBBS, LABELS
-from ..representation.ccn.network import CCN, NO_FORCES
+from ..keys import per_atom_key
+from ..protocols import Quantity, needs_of
 from ..units import ase_unit, conversion, converts, to_ase
 from .model_file import Description
-from .shares import expose_shares
 
 TOTAL_ENERGIES = (keys.energy, QM9.U0, QM9.U, QM9.H, QM9.G)
 DERIVATIVES = frozenset({"forces", "stress", "hessian"})
@@ -27,16 +23,17 @@ def why_missing(name: str) -> str:
 
 
 class Catalog:
-    def __init__(self, description: Description, model: Any) -> None:
+    def __init__(self, description: Description, model: NeuralNetworkPotential) -> None:
         """Where `model` can give the atoms' shares of its energy, it is made to."""
-        self._description, self._on_graph = description, isinstance(model.representation, CCN)
+        self._description = description
+        self._why_no_derivatives = needs_of(model.representation).why_no_derivatives
         # ASE's name: the model's output, and the factor to ASE's units.
         self.outputs = {name: (name, to_ase(unit)) for name, unit in description.units.items()}
         self._need_origin: set[str] = set()
         self._units: dict[str, str] = {}  # where the kind of an output settles its unit in ASE
         self._energy = next((name for name in TOTAL_ENERGIES if name in self.outputs), None)
-        for module in model.output_modules:
-            self._register(module)
+        for quantity in all_quantities(model):
+            self._register(quantity)
         # By a trained output's name, the name that it is served under.
         self.served = {name: name for name in description.units}
         if QM9.G in self.outputs and self._energy != QM9.G:  # to ASE, `free_energy` is the energy
@@ -49,7 +46,7 @@ class Catalog:
             self._units |= {name: LABELS[name].unit for name in DERIVATIVES}
             if expose_shares(model, self._energy):
                 self.outputs["energies"] = per_atom_key(self._energy), energy[1]
-        smooth = self._energy is not None and not self._on_graph
+        smooth = self._energy is not None and not self._why_no_derivatives
         names = [*self.outputs, *(sorted(DERIVATIVES) if smooth else ())]
         self.units = {name: self._unit_of(name) for name in names}
 
@@ -58,31 +55,26 @@ class Catalog:
             return self._units.get(name) or ase_unit(self._trained[name])
         return LABELS[name].unit
 
-    def _register(self, module: nn.Module) -> None:
-        if isinstance(module, atomistic.Forces | ForceHead):
-            self._energy = module.energy_key
-            for name in module.model_outputs:
-                self.outputs.pop(name, None)
-        elif isinstance(module, SpatialExtentHead):
-            self._need_origin.add(module.output_key)
-        elif isinstance(module, atomistic.Polarizability):
-            self._need_origin.add(module.polarizability_key)
-        elif isinstance(module, DipoleHead):
-            self._register_dipole(module.output_key, module.magnitude)
-            if "dipole" in self._units:
-                self.outputs["charges"] = keys.partial_charges, 1.0
-        elif isinstance(module, atomistic.DipoleMoment):
-            self._register_dipole(module.dipole_key, module.predict_magnitude)
+    def _register(self, quantity: Quantity) -> None:
+        if quantity.derivative_of is not None:
+            self._energy = quantity.derivative_of
+            self.outputs.pop(quantity.key, None)
+        if quantity.needs_origin:
+            self._need_origin.add(quantity.key)
+        if quantity.dipole is not None:
+            self._register_dipole(quantity)
 
-    def _register_dipole(self, name: str, magnitude: bool) -> None:
-        self._need_origin.add(name)
-        unit = self._description.units.get(name)
+    def _register_dipole(self, quantity: Quantity) -> None:
+        name, unit = quantity.key, self._description.units.get(quantity.key)
         if name not in self.outputs or not converts(unit, DIPOLE.unit):
             return  # It stays in the unit of its labels, and under their name.
         # Trained on lengths alone, the vector and the charges could have either sign.
-        for served in [name] if magnitude else [name, DIPOLE.name]:
+        is_vector = quantity.dipole == "vector"
+        for served in [name, DIPOLE.name] if is_vector else [name]:
             self.outputs[served] = name, to_ase(unit, DIPOLE.unit)
             self._units[served] = DIPOLE.unit
+        if is_vector and quantity.charges_key:
+            self.outputs["charges"] = quantity.charges_key, 1.0
 
     def needs_origin(self, name: str) -> bool:
         return name in self.outputs and self.outputs[name][0] in self._need_origin
@@ -100,13 +92,16 @@ class Catalog:
     @property
     def usual(self) -> list[str]:
         """The targets, and the derivatives unless training had only equilibrium structures."""
-        more = ["charges"] + ["forces", "stress"] * (not self._description.equilibrium_only)
+        more = ["charges"]
+        if not self._description.equilibrium_only:
+            more += ["forces", "stress"]
         return [name for name in self.units if name in self.targets or name in more]
 
     def refusal(self, names: Collection[str]) -> str | None:
         """Why the model cannot give all of `names`, if it cannot."""
         if not (unknown := set(names) - self.units.keys()):
             return None
-        jumps = self._on_graph and unknown & DERIVATIVES
-        reason = NO_FORCES if jumps else f"it predicts {', '.join(self.units)}"
+        reason = f"it predicts {', '.join(self.units)}"
+        if self._why_no_derivatives and unknown & DERIVATIVES:
+            reason = self._why_no_derivatives
         return f"the model does not predict {', '.join(sorted(unknown))}; {reason}"

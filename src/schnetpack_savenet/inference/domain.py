@@ -35,15 +35,18 @@ class Card:
 
     def objection(self, atoms: Atoms) -> str | None:
         """Say what the card has against the structure, if anything."""
+        model = f"the ready model {self.name}"
         if atoms.pbc.any() and not self.periodic:
-            return "it has a periodic cell, but {} is for molecules in vacuum"
+            return f"it has a periodic cell, but {model} is for molecules in vacuum"
         if self.formulas and atoms.get_chemical_formula() not in self.formulas:
-            return f"{{}} is only for {', '.join(self.formulas)}"
+            return f"{model} is only for {', '.join(self.formulas)}"
         n_heavy = np.count_nonzero(atoms.numbers > 1)
         if self.max_heavy_atoms and n_heavy > self.max_heavy_atoms:
-            return f"it has {n_heavy} heavy atoms, but {{}} is for up to {self.max_heavy_atoms}"
+            return f"it has {n_heavy} heavy atoms, but {model} is for up to {self.max_heavy_atoms}"
         if self.closed_shell and count_protons(atoms) % 2:
-            return "it has an odd number of electrons, but {} is for closed shells, not radicals"
+            return (
+                f"it has an odd number of electrons, but {model} is for closed shells, not radicals"
+            )
         return None
 
 
@@ -104,7 +107,7 @@ class Domain:
                 f"it contains {symbols(unseen)}, but the model was trained on {symbols(elements)}"
             )
         if self._card and not self._extrapolate and (objection := self._card.objection(atoms)):
-            raise ValueError(objection.format(f"the ready model {self._card.name}") + _ANYWAY)
+            raise ValueError(objection + _ANYWAY)
 
     def mention_open_zero(self, atoms: Atoms) -> None:
         """Say, once, that the data leave the zero of this structure's energy open, if they do."""
@@ -112,19 +115,15 @@ class Domain:
         if self._warned or zero is None or atoms.numbers.tobytes() == self._last_numbers:
             return
         self._last_numbers = atoms.numbers.tobytes()
+        formula = atoms.get_chemical_formula()
         if len(atoms) == 1 and not atoms.pbc.any():
-            is_open = atoms.get_chemical_formula() not in zero["isolated_atoms"]
+            is_open = formula not in zero["isolated_atoms"]
         else:
-            is_open = zero["formulas"] is not None and not is_spanned(
-                atoms.numbers, zero["formulas"]
-            )
+            is_open = zero["formulas"] is not None and not is_spanned(formula, zero["formulas"])
         if is_open:
             self._warned = True
-            log.warning(
-                "The energy of %s has an arbitrary zero: %s.",
-                atoms.get_chemical_formula(),
-                describe_zero(self._description),
-            )
+            reason = describe_zero(self._description)
+            log.warning("The energy of %s has an arbitrary zero: %s.", formula, reason)
 
 
 def counts_of(formula: str) -> np.ndarray:
@@ -132,11 +131,16 @@ def counts_of(formula: str) -> np.ndarray:
     return np.bincount(symbols2numbers(formula), minlength=len(chemical_symbols))
 
 
-def is_spanned(numbers: np.ndarray, formulas: Collection[str]) -> bool:
-    """Say whether these atoms are a linear combination of the `formulas`."""
-    counts = np.bincount(numbers, minlength=len(chemical_symbols))
-    basis = np.array([counts_of(each) for each in formulas]).reshape(-1, len(counts)).T
-    return bool(np.allclose(basis @ np.linalg.lstsq(basis, counts)[0], counts, atol=1e-6, rtol=0))
+def outside_span(rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Say for each of `rows` whether it is no linear combination of the rows of `basis`."""
+    residuals = rows - rows @ np.linalg.pinv(basis) @ basis
+    return np.asarray(np.abs(residuals).max(axis=1, initial=0) > 1e-6)
+
+
+def is_spanned(formula: str, formulas: Collection[str]) -> bool:
+    """Say whether a formula is a linear combination of the `formulas`."""
+    basis = np.array([counts_of(each) for each in formulas]).reshape(-1, len(chemical_symbols))
+    return not outside_span(counts_of(formula)[None], basis)[0]
 
 
 def describe_zero(description: Description) -> str | None:

@@ -40,6 +40,7 @@ class Ensemble:
         units = members[0].units
         self.units = {name: units[SPREADS.get(name, name)] for name in self.properties}
         self.targets = {k: unit for k, unit in members[0].targets.items() if k in shared}
+        self.served = {key: name for key, name in members[0].served.items() if name in shared}
         self.usual_properties = [name for name in members[0].usual_properties if name in shared]
 
     def refusal(self, names: Collection[str]) -> str | None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import torch
 
@@ -13,6 +12,7 @@ from .ensemble import Ensemble
 from .predictor import Predictor
 
 type Source = str | os.PathLike[str]
+type Model = Predictor | Ensemble
 
 
 def load_model(
@@ -21,7 +21,7 @@ def load_model(
     dtype: str | torch.dtype | None = None,
     trusted: Collection[type] = (),
     extrapolate: bool = False,
-) -> Any:
+) -> Model:
     """Open a trained model as a `Predictor`, or several as an `Ensemble`. No code in a file is run.
 
     Args:
@@ -33,9 +33,18 @@ def load_model(
         extrapolate: answer for a charge or spin that training did not have, and for a formula,
             size or cell that a ready model's card rules out.
     """
-    if not isinstance(path, str | os.PathLike):
-        members = [load_model(each, device, dtype, trusted, extrapolate) for each in path]
-        return members[0] if len(members) == 1 else Ensemble(members, list(map(str, path)))
+    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    members = [_load_one(each, device, dtype, trusted, extrapolate) for each in paths]
+    return members[0] if len(members) == 1 else Ensemble(members, list(map(str, paths)))
+
+
+def _load_one(
+    path: Source,
+    device: str | torch.device | None,
+    dtype: str | torch.dtype | None,
+    trusted: Collection[type],
+    extrapolate: bool,
+) -> Predictor:
     file = model_file.locate(path)
     is_ready = file.resolve().parent == model_file.READY.resolve()
     card = Card.read(file.with_suffix(".toml")) if is_ready else None

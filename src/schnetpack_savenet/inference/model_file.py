@@ -17,9 +17,10 @@ import hydra
 import safetensors
 import safetensors.torch
 import torch
+from schnetpack.model import NeuralNetworkPotential
 from torch import Tensor, nn
 
-from ..files import by_rename
+from ..files import atomic_write
 from ..migrations import upgrade_weights
 from . import architecture
 
@@ -83,17 +84,24 @@ class ModelFile:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         text, weights = self.encode()
-        with by_rename(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_bytes(safetensors.torch.save(weights, {KEY: text}))
 
     def write_pickle(self, path: str | os.PathLike[str]) -> None:
         """Write `best_model`, which SchNetPack's own tools unpickle into a model."""
-        save_archive(_Rebuild(self), path)
+        save_archive(self.as_pickled_model(), path)
 
-    def build(self, trusted: Collection[type] = ()) -> nn.Module:
+    def as_pickled_model(self) -> object:
+        """Return an object that is pickled as plain data, and unpickled as the model."""
+        return _Rebuild(self)
+
+    def has_weights_of(self, other: "ModelFile") -> bool:
+        return _checksum({}, self.weights) == _checksum({}, other.weights)
+
+    def build(self, trusted: Collection[type] = ()) -> NeuralNetworkPotential:
         return self.fill(architecture.build(self.description.architecture, trusted))
 
-    def fill(self, model: nn.Module) -> nn.Module:
+    def fill(self, model: nn.Module) -> NeuralNetworkPotential:
         """Give `model` these weights, and put it in evaluation mode."""
         # Offsets take their shape and dtype from the training data.
         for name, _ in list(model.named_buffers()):
@@ -107,7 +115,7 @@ class ModelFile:
 def save_archive(contents: object, path: str | os.PathLike[str]) -> None:
     """Write what `torch.save` would, by rename. Torch's own writer does not say why it fails."""
     torch.save(contents, buffer := io.BytesIO())
-    with by_rename(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(buffer.getbuffer())
 
 
@@ -119,7 +127,7 @@ def _checksum(fields: dict[str, Any], weights: Weights) -> str:
     return digest.hexdigest()
 
 
-def rebuild_model(text: str, weights: Weights) -> nn.Module:
+def rebuild_model(text: str, weights: Weights) -> NeuralNetworkPotential:
     """What an unrestricted unpickler calls for `best_model`. Use `load_model` instead.
 
     Such a caller trusts the file already, so the model may hold any class.
@@ -166,22 +174,32 @@ def locate(path: str | os.PathLike[str]) -> Path:
     return path
 
 
+def read(path: str | os.PathLike[str]) -> ModelFile:
+    """Read a run folder, a model file, a checkpoint, `best_model` or a ready model."""
+    path = locate(path)
+    with path.open("rb") as stream:
+        is_torch_archive = stream.read(4) == b"PK\x03\x04"
+    reader = _read_archive if is_torch_archive else _read_safetensors
+    try:
+        return ModelFile.decode(*reader(path))
+    except Exception as error:  # A damaged file can fail in any way, at any depth.
+        raise ModelFileError(f"cannot load {path}: {error}") from error
+
+
 def load(
     path: str | os.PathLike[str],
     trusted: Collection[type] = (),
     how_to_trust: str = "import it and pass trusted=[TheClass]",
-) -> tuple[Description, nn.Module]:
-    """Open a run folder, a model file, a checkpoint, `best_model` or a ready model."""
+) -> tuple[Description, NeuralNetworkPotential]:
+    """Read any of those, and build its model."""
     path = locate(path)
-    with path.open("rb") as stream:
-        is_torch_archive = stream.read(4) == b"PK\x03\x04"
+    file = read(path)
     try:
-        file = ModelFile.decode(*(_read_archive if is_torch_archive else _read_safetensors)(path))
         return file.description, file.build(trusted)
     except architecture.UntrustedError as error:
         remedy = f"If that class is yours, {how_to_trust}"
         raise ModelFileError(f"cannot load {path}: {error}. {remedy}") from error
-    except Exception as error:  # a damaged file can fail in any way, at any depth
+    except Exception as error:  # The description may ask anything of a constructor.
         raise ModelFileError(f"cannot load {path}: {error}") from error
 
 

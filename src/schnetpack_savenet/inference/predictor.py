@@ -13,21 +13,23 @@ from ase import Atoms
 from ase.stress import full_3x3_to_voigt_6_stress
 from schnetpack import atomistic
 from schnetpack import properties as keys
+from schnetpack.model import NeuralNetworkPotential
 from torch import Tensor, nn
 
 from ..data.neighbors import SMALL, PairFinder
-from ..heads.forces import LEAVES, ForceHead, forces_and_stress
+from ..heads.forces import LEAVES, forces_and_stress
+from ..heads.stock import quantities_of, replace_heads
 from ..io.labels import is_per_atom
+from ..protocols import needs_of
 from ..replay import graph
 from ..replay.padding import replayable
-from ..representation.ccn.network import CCN
 from ..units import conversion
 from .catalog import DERIVATIVES, Catalog
 from .context import prediction_context
 from .domain import Domain
 from .model_file import Description
-from .resident import Arrays, Resident
-from .structures import Structure, join, join_with_pairs, narrow
+from .replay import Arrays, ReplayedSimulation
+from .structures import Structure, cast_batch, join, join_with_pairs
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ type Result = dict[str, Any]
 type Tensors = dict[str, Tensor]
 
 _PAIRS_PER_BATCH = {"cpu": 20_000, "cuda": 500_000}
-_MAX_RESIDENT_ATOMS = 20_000  # of several structures; more go batch by batch
+_MAX_REPLAYED_ATOMS = 20_000  # of several structures; more go batch by batch
 _MAX_HESSIAN_ATOMS = 5000  # 1.8 GB
 _SKIN = 0.5  # Å
 
@@ -56,12 +58,13 @@ class Predictor:
     def __init__(
         self,
         description: Description,
-        model: Any,
+        model: NeuralNetworkPotential,
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         domain: Domain | None = None,
     ) -> None:
-        if getattr(model.representation, "extras", None) and model.representation.extras.in_use:
+        self._needs = needs_of(model.representation)
+        if self._needs.other_inputs:
             raise ValueError(
                 "the model needs inputs that Atoms do not have; for N-body runs use ParticleModel"
             )
@@ -80,23 +83,22 @@ class Predictor:
         self.refusal, self.served = catalog.refusal, catalog.served
         self.targets, self.usual_properties = catalog.targets, catalog.usual
         self._neighbors = PairFinder(description.cutoff, _SKIN / self._length)
-        net = model.representation
-        self._reads_bonds = isinstance(net, CCN) and net.fields.bonds == "given"
 
         # Derivatives are taken only on demand, and in the same way for every model.
-        model.input_modules = _without(model.input_modules, atomistic.Strain)
-        model.output_modules = _without(model.output_modules, atomistic.Forces, ForceHead)
-        model.required_derivatives = None
-        model.collect_derivatives()
-        model.collect_outputs()
+        model.input_modules = nn.ModuleList(
+            each for each in model.input_modules if not isinstance(each, atomistic.Strain)
+        )
+        replace_heads(model, [head for head in model.output_modules if not _differentiates(head)])
 
         model.representation.to(self.dtype)
         for parameter in model.parameters():  # not the heads' buffers: offsets stay float64
             parameter.data = parameter.data.to(self.dtype)
         model.requires_grad_(False).to(self.device).eval()
-        self._resident = None
+        self._replayed = None
         if graph.available(self.device) and replayable(model):
-            self._resident = Resident(self.device, description.cutoff, self._neighbors.skin)
+            self._replayed = ReplayedSimulation(
+                self.device, description.cutoff, self._neighbors.skin
+            )
 
     def predict(
         self, frames: Iterable[Atoms], properties: Collection[str] | None = None
@@ -142,8 +144,8 @@ class Predictor:
 
     def _simulate(self, frames: Sequence[Atoms], wanted: set[str]) -> list[Result] | None:
         """The results by a CUDA graph, if these are the atoms of the last calls."""
-        few = len(frames) == 1 or 0 < sum(map(len, frames)) <= _MAX_RESIDENT_ATOMS
-        if self._resident is None or not few or "hessian" in wanted:
+        few = len(frames) == 1 or 0 < sum(map(len, frames)) <= _MAX_REPLAYED_ATOMS
+        if self._replayed is None or not few or "hessian" in wanted:
             return None
         group = []
         for number, atoms in enumerate(frames):
@@ -156,7 +158,7 @@ class Predictor:
             return self._arrays([each.with_pairs(self._neighbors) for each in group], wanted)
 
         evaluate = partial(self._tensors, wanted, any(each.has_volume for each in group))
-        arrays = self._resident(group, frozenset(wanted), evaluate, plainly)
+        arrays = self._replayed(group, frozenset(wanted), evaluate, plainly)
         return None if arrays is None else self._results(group, wanted, arrays)
 
     def _groups(self, frames: Sequence[Atoms]) -> Iterator[list[Structure]]:
@@ -180,7 +182,7 @@ class Predictor:
     def _structure(self, atoms: Atoms, alone: bool) -> Structure:
         """One that comes alone is likely that of the last call, moved a little."""
         structure, cutoff = self._checked(atoms), self.description.cutoff
-        if self._reads_bonds:
+        if self._needs.stated_bonds:
             structure = structure.with_bonds(atoms)
         if not cutoff or not (alone or structure.is_periodic or len(atoms) > SMALL):
             return structure
@@ -192,7 +194,7 @@ class Predictor:
 
     def _evaluate(self, batch: Tensors, differentiate: bool) -> tuple[Tensors, Tensors]:
         """The model's inputs, with what it added to them, and its outputs."""
-        batch = narrow({key: value.to(self.device) for key, value in batch.items()}, self.dtype)
+        batch = cast_batch({key: value.to(self.device) for key, value in batch.items()}, self.dtype)
         leaves = {key: batch[key].requires_grad_(differentiate) for key in LEAVES if key in batch}
         with torch.set_grad_enabled(differentiate or bool(self.model.required_derivatives)):
             outputs = self.model(batch)
@@ -286,5 +288,5 @@ def _precision(dtype: str | torch.dtype) -> torch.dtype:
     raise ValueError(f"dtype is {dtype!r}, expected 'float32' or 'float64'")
 
 
-def _without(modules: nn.ModuleList, *kinds: type) -> nn.ModuleList:
-    return nn.ModuleList(module for module in modules if not isinstance(module, kinds))
+def _differentiates(head: nn.Module) -> bool:
+    return any(each.derivative_of for each in quantities_of(head))

@@ -1,16 +1,16 @@
 """Predicting a stream of samples, so that one bad structure or frame costs no other."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
 
 from ..io.samples import Sample
+from .loading import Model
 from .predictor import Result
 
 _ATOMS_PER_CHUNK = 8000
 
 
 def predict_stream(
-    model: Any, samples: Iterable[Sample], properties: Collection[str]
+    model: Model, samples: Iterable[Sample], properties: Collection[str]
 ) -> Iterator[list[tuple[Sample, Result | str]]]:
     """Chunks of samples in their order, each with its result or with why it has none.
 
@@ -33,7 +33,7 @@ def predict_stream(
 
 
 def _predict(
-    model: Any, chunk: list[Sample], properties: Collection[str]
+    model: Model, chunk: list[Sample], properties: Collection[str]
 ) -> list[tuple[Sample, Result | str]]:
     try:
         return list(

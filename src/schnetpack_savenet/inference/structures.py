@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..data.neighbors import SMALL, PairFinder
 from ..io.bonds import NO_BONDS, stated_bonds
-from ..representation.savenet import allow_summed_gradients
+from ..keys import SUMMED_GRADIENTS
 from ..units import conversion
 
 _PAIRS = properties.idx_i, properties.idx_j, properties.offsets
@@ -105,20 +105,21 @@ def join_with_pairs(structures: Sequence[Structure], finder: PairFinder) -> dict
     return batch | dict(zip(_PAIRS, map(torch.from_numpy, found), strict=True))
 
 
-def narrow(batch: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
+def cast_batch(batch: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
     """Cast a float64 batch to `dtype`, for a model that gives at most forces, stress and Hessian.
 
     The pair offsets take up the rounding of the positions, so that a model's
     R[j] - R[i] + offsets is as accurate in a large system as in a small one.
     """
-    narrowed = {
+    cast = {
         key: value.to(dtype) if value.is_floating_point() else value for key, value in batch.items()
     }
     if batch[properties.R].dtype != dtype and properties.idx_i in batch:
         i, j = batch[properties.idx_i], batch[properties.idx_j]
         wide, rounded = (
             each[properties.R].index_select(0, j) - each[properties.R].index_select(0, i)
-            for each in (batch, narrowed)
+            for each in (batch, cast)
         )
-        narrowed[properties.offsets] = (wide + batch[properties.offsets] - rounded).to(dtype)
-    return allow_summed_gradients(narrowed)
+        cast[properties.offsets] = (wide + batch[properties.offsets] - rounded).to(dtype)
+    cast[SUMMED_GRADIENTS] = torch.ones((), dtype=torch.bool, device="cpu")
+    return cast

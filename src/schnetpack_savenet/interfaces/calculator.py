@@ -35,7 +35,7 @@ class SaVeNetCalculator(Calculator):
         super().__init__()
         self.predictor = load_model(ckpt, device, dtype, trusted, extrapolate)
         self.implemented_properties = list(self.predictor.properties)
-        self._wanted = set(self.implemented_properties) - DERIVATIVES - {"forces_std"}
+        self._wanted = {*self.implemented_properties} - DERIVATIVES - {"forces_std"}
         self._state = State()
 
     def __copy__(self) -> "SaVeNetCalculator":
@@ -43,6 +43,15 @@ class SaVeNetCalculator(Calculator):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), results=dict(self.results), _wanted=set(self._wanted))
         return twin
+
+    def set(self, **parameters: Any) -> dict[str, Any]:
+        """Refuse any parameter, since ASE's own method would take it and do nothing with it."""
+        if parameters:
+            raise ValueError(
+                f"this calculator has no parameter {', '.join(parameters)}; state a charge or a "
+                "multiplicity in atoms.info"
+            )
+        return {}
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         """What has changed since the last result, by exact comparison.

@@ -5,6 +5,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import ase.io
 import numpy as np
 import torch
 from ase import Atoms
@@ -74,11 +75,6 @@ class SaVeNetMDCalculator(MDCalculator):
     def calculate(self, system: Any) -> None:
         frames = system.get_ase_atoms()  # replica by replica
         for atoms, start in zip(frames, cycle(self._starts), strict=False):
-            if not (np.array_equal(atoms.numbers, start.numbers) and all(atoms.pbc == start.pbc)):
-                raise ValueError(
-                    f"spkmd has not read the atoms and the cell that {self._file} holds; write it "
-                    "again with ase.io.write, from schnetpack_savenet.read_structures"
-                )
             atoms.info = start.info
         for atoms in frames:
             atoms.info = atoms.info | self._given
@@ -99,4 +95,19 @@ def _read_starts(path: str) -> list[Atoms]:
                 "or run the dynamics in ASE with SaVeNetCalculator"
             )
         starts.append(sample.structure)
+    as_spkmd_reads = ase.io.read(path, ":")
+    if len(starts) != len(as_spkmd_reads) or not all(map(_are_alike, starts, as_spkmd_reads)):
+        raise ValueError(
+            f"spkmd would misread the atoms, the cell or the unit of length in {path}; write it "
+            "again with ase.io.write, from schnetpack_savenet.read_structures"
+        )
     return starts
+
+
+def _are_alike(one: Atoms, other: Atoms) -> bool:
+    return (
+        np.array_equal(one.numbers, other.numbers)
+        and np.array_equal(one.pbc, other.pbc)
+        and np.allclose(one.positions, other.positions)
+        and np.allclose(one.cell, other.cell)
+    )

@@ -9,7 +9,7 @@ import torch
 from schnetpack import properties
 from torch.utils.data import Dataset
 
-from ..files import by_rename
+from ..files import atomic_write
 from ..inference.loading import load_model
 from ..io.samples import read_structures
 from .spkmd import as_tensors
@@ -28,7 +28,7 @@ class PredictionRunner:
     def __init__(self, callbacks: list[Any], batch_size: int, **unused: Any) -> None:
         [self.writer], self.batch_size = callbacks, batch_size
 
-    def predict(self, model: Any, dataloaders: Any, ckpt_path: str | None = None) -> None:
+    def predict(self, model: object, dataloaders: Any, ckpt_path: str | None = None) -> None:
         predictor, results, sizes = load_model(ckpt_path or "."), [], list[int]()
         names = list(predictor.served.values())
         for frames in batched(read_structures(dataloaders.dataset.path), self.batch_size):
@@ -38,5 +38,5 @@ class PredictionRunner:
         tensors = {k: v.squeeze(1) if v.shape[1:] == (1,) else v for k, v in tensors.items()}
         if self.writer.write_idx:
             tensors[properties.idx_m] = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes))
-        with by_rename(Path(self.writer.output_dir, "predictions.pt")) as draft:
+        with atomic_write(Path(self.writer.output_dir, "predictions.pt")) as draft:
             torch.save(tensors, draft)

@@ -8,7 +8,7 @@ from typing import Any
 
 import ase.db
 
-from ..files import by_rename
+from ..files import atomic_write
 
 # These are the keys that this package adds to a database's metadata.
 ISOLATED = "isolated_atoms"  # the elements whose `atomrefs` are energies of isolated atoms
@@ -26,7 +26,7 @@ def database_writer(path: Path, units: Mapping[str, str]) -> Iterator[tuple[Any,
     The file appears only if the block succeeds.
     """
     metadata = {"_distance_unit": "Ang", "_property_unit_dict": dict(units), "atomrefs": {}}
-    with by_rename(path) as draft, naming_database(path):
+    with atomic_write(path) as draft, naming_database(path):
         with ase.db.connect(draft, type="db", use_lock_file=False) as database:
             yield database, metadata
         ase.db.connect(draft, type="db", use_lock_file=False).metadata = metadata

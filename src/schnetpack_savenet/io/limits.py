@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+N_ELEMENTS = 100  # Tables by atomic number have this many rows, as in SchNetPack.
+
 # Diamond has 0.18 atoms per cubic Å, and hydrogen at a terapascal about 1.
 MAX_DENSITY = 1.5
 MIN_CELL_HEIGHT = 0.2  # Å

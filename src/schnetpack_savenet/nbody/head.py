@@ -4,8 +4,9 @@ import torch
 from schnetpack import properties
 from torch import Tensor, nn
 
-from ..heads.dipole import VectorDecoder
-from ..ops.precision import full_precision
+from ..compiler import full_precision
+from ..keys import SCALARS, VECTORS
+from ..savenet.decoder import VectorDecoder
 from .inputs import HANDEDNESS, VELOCITIES
 
 
@@ -28,13 +29,13 @@ class MotionHead(nn.Module):
         """
         super().__init__()
         self.duration = duration
-        self.model_outputs = ["positions", "final_velocities"][: 1 + velocities]
+        self.model_outputs = ["positions", "final_velocities"] if velocities else ["positions"]
         self.factors = nn.Linear(n_in, n_products, bias=False)
         self.products = nn.Linear(3 * n_products, n_in, bias=False)
         self.decoders = nn.ModuleList(VectorDecoder(n_in, 2 * n_in) for _ in self.model_outputs)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        s, v = inputs["scalar_representation"], inputs["vector_representation"]
+        s, v = inputs[SCALARS], inputs[VECTORS]
         velocities = inputs[VELOCITIES]
         with full_precision(s):
             axes = self.factors(v)
@@ -46,6 +47,6 @@ class MotionHead(nn.Module):
             v = v + self.products(torch.cat([carried, once, twice], dim=2))
             changes = [decoder(s, v) for decoder in self.decoders]
         inputs["positions"] = inputs[properties.R] + self.duration * (velocities + changes[0])
-        for change in changes[1:]:
-            inputs["final_velocities"] = velocities + change
+        if len(changes) > 1:
+            inputs["final_velocities"] = velocities + changes[1]
         return inputs

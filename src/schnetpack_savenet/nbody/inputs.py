@@ -6,7 +6,7 @@ from schnetpack import properties
 from torch import Tensor, nn
 
 from ..heads.pooling import sum_per_structure
-from ..representation.extras import ATOM_SCALARS, ATOM_VECTORS, PAIR_SCALARS, PAIR_VECTORS
+from ..savenet.extras import ATOM_SCALARS, ATOM_VECTORS, PAIR_SCALARS, PAIR_VECTORS
 
 VELOCITIES = "velocities"  # (n_particles, 3)
 CHARGE_PRODUCTS = "charge_products"  # (n_pairs,), in the order of `FullGraph`

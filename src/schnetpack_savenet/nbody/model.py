@@ -8,7 +8,7 @@ from schnetpack import properties
 
 from ..data.neighbors import FullGraph
 from ..inference import model_file
-from ..inference.structures import Structure, join, narrow
+from ..inference.structures import Structure, cast_batch, join
 from .inputs import CHARGE_PRODUCTS, VELOCITIES, charge_products
 
 
@@ -16,7 +16,7 @@ class ParticleModel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         """`path` is a run of `experiment=nbody`, or its model file."""
         self.model = model_file.load(path)[1].requires_grad_(False)
-        if "positions" not in self.model.model_outputs:  # type: ignore[operator]
+        if "positions" not in self.model.model_outputs:
             raise ValueError(f"{path} is not from experiment=nbody; open it with load_model")
 
     def __call__(
@@ -40,5 +40,5 @@ class ParticleModel:
             for each in zip(*arrays, strict=True)
         ]
         with torch.no_grad():
-            outputs = self.model(narrow(join(samples), next(self.model.parameters()).dtype))
+            outputs = self.model(cast_batch(join(samples), next(self.model.parameters()).dtype))
         return {k: v.double().numpy().reshape(positions.shape) for k, v in outputs.items()}

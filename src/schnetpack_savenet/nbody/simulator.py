@@ -7,9 +7,9 @@ from itertools import batched, combinations
 import numpy as np
 import torch
 
-from ..ops import cpu
-from ..ops.expression import Expr, dot
-from ..ops.program import Operand, Output, Place, Program, trace
+from ..compiler import cpu
+from ..compiler.expression import ZERO, node
+from ..compiler.program import Operand, Output, Place, Program, loads_of, program_of
 
 STEP = 1e-3
 START = 3100  # the step whose state is a sample's input
@@ -57,8 +57,8 @@ def simulate(
     x, v, q = map(_in_lanes, (positions, velocities, charges))
     program, loop = _forces(system), cpu.over_atoms(len(x), _LANES)
     for _ in range(n_steps):
-        [forces] = loop.run(program, [x.shape], [x, v, q])
-        v.add_(forces.clamp_(-_MAX_FORCE, _MAX_FORCE), alpha=STEP)
+        [forces] = loop.run(program, [x, v, q], like=x)
+        v.add_(forces.view_as(v).clamp_(-_MAX_FORCE, _MAX_FORCE), alpha=STEP)
         x.add_(v, alpha=STEP)
     x, v = (each.mT.reshape(-1, system.n_particles, 3)[:n_samples] for each in (x, v))
     return x.numpy(), v.numpy()
@@ -74,22 +74,19 @@ def _in_lanes(array: np.ndarray) -> torch.Tensor:
 def _forces(system: System) -> Program:
     """A kernel whose channels are trajectories. In NumPy a data set would take minutes."""
     n = system.n_particles
-
-    def formula(x: list[Expr], v: list[Expr], q: list[Expr]) -> list[Output]:
-        at, forces = list(batched(x, 3)), []
-        for charge, (vx, vy, vz) in zip(q, batched(v, 3), strict=True):
-            lorentz = [
-                charge * (a - b) * system.magnetic for a, b in [(vy, vz), (vz, vx), (vx, vy)]
-            ]
-            forces.append([*lorentz[:2], lorentz[2] + system.gravity])
-        for i, j in combinations(range(n), 2):
-            apart = [a - b for a, b in zip(at[i], at[j], strict=True)]
-            inverse = (dot(apart, apart) + _SOFTENING).rsqrt()
-            strength = q[i] * q[j] * inverse * inverse * inverse
-            for axis, component in enumerate(apart):
-                forces[i][axis] += strength * component
-                forces[j][axis] -= strength * component
-        return [Output(vectors, tuple(each for force in forces for each in force))]
-
-    vectors = Operand(Place.ATOM, 3 * n)
-    return trace(formula, vectors, vectors, Operand(Place.ATOM, n))
+    operands = Operand(Place.ATOM, 3 * n), Operand(Place.ATOM, 3 * n), Operand(Place.ATOM, n)
+    x, v, q = (loads_of(number, operand) for number, operand in enumerate(operands))
+    positions, forces = list(batched(x, 3)), []
+    for charge, (vx, vy, vz) in zip(q, batched(v, 3), strict=True):
+        fx, fy, fz = (charge * each * system.magnetic for each in (vy - vz, vz - vx, vx - vy))
+        forces.append([fx, fy, fz + system.gravity])
+    for i, j in combinations(range(n), 2):
+        apart = [a - b for a, b in zip(positions[i], positions[j], strict=True)]
+        square = sum((each * each for each in apart), ZERO) + _SOFTENING
+        inverse = node("reciprocal", node("sqrt", square))
+        strength = q[i] * q[j] * inverse * inverse * inverse
+        for axis, component in enumerate(apart):
+            forces[i][axis] += strength * component
+            forces[j][axis] -= strength * component
+    output = Output(operands[0], tuple(each for force in forces for each in force))
+    return program_of(True, _LANES, operands, (output,))

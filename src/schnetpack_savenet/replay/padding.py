@@ -6,7 +6,7 @@ image of itself far past the cutoff, where the envelope and all its derivatives 
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from schnetpack import properties
@@ -15,12 +15,7 @@ from schnetpack.model import NeuralNetworkPotential
 from schnetpack.nn import CosineCutoff, MollifierCutoff
 from torch import Tensor, nn
 
-from ..heads.dipole import DipoleHead
-from ..heads.energy import EnergyHead
-from ..heads.forces import ForceHead
-from ..heads.pooled import PooledHead
-from ..heads.scalar import ScalarHead, SpatialExtentHead
-from ..representation.savenet import SaVeNet
+from ..protocols import Replayable, follows
 
 SHIFTS = "_cell_shifts"  # (n_pairs, 3): a pair's offset, in lattice vectors
 # What each input has one row for.
@@ -32,21 +27,21 @@ ROWS = {
 _HEADROOM = 1.1
 _FAR = 10  # cutoffs
 
-# Types are matched exactly: any other module might wait for the GPU, or count the spare pairs.
-_REPLAYABLE = {
-    *(NeuralNetworkPotential, PairwiseDistances, SaVeNet, nn.Embedding),
-    *(CosineCutoff, MollifierCutoff),
-    *(DipoleHead, EnergyHead, ForceHead, PooledHead, ScalarHead, SpatialExtentHead),
-}
+# These are SchNetPack's and torch's modules that are known to be `Replayable`.
+_STOCK = (NeuralNetworkPotential, PairwiseDistances, nn.Embedding, CosineCutoff, MollifierCutoff)
 
 
-def replayable(model: Any) -> bool:
-    net = model.representation
-    if type(net) is not SaVeNet or net.frame != "local" or net.extras.in_use:
-        return False
-    parts = [model, net.cutoff_fn, net.embedding, *net.electronic_embeddings]
-    parts += [*model.input_modules, *model.output_modules, *model.postprocessors]
-    return all(type(part) in _REPLAYABLE for part in parts)
+def replayable(model: NeuralNetworkPotential) -> bool:
+    """Say whether the whole model can run in a CUDA graph, on padded batches."""
+    parts = [model, model.representation, *model.input_modules, *model.output_modules]
+    return all(map(_is_replayable, [*parts, *model.postprocessors]))
+
+
+def _is_replayable(module: nn.Module) -> bool:
+    if not (follows(module, Replayable) and "replayable_parts" in vars(type(module))):
+        return type(module) in _STOCK
+    parts = module.replayable_parts
+    return parts is not None and all(map(_is_replayable, parts))
 
 
 class Sizes(NamedTuple):

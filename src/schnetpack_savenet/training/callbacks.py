@@ -85,6 +85,11 @@ class Checkpoints(ModelCheckpoint):
         if trainer.is_global_zero:
             settle_config(has_trained=True)
 
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
+        """The best model's files get its test errors."""
+        if trainer.ckpt_path and Path(trainer.ckpt_path) == Path(self.best_model_path):
+            pl_module.save_model(self.model_path)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Paths are taken to be in this run's folder, which may have been moved."""
 

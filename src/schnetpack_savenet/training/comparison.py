@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from schnetpack import properties
-from schnetpack.atomistic import Forces
+from schnetpack.model import NeuralNetworkPotential
 
 from ..data.cache import Batch
 from ..data.dataset import FILLER, label_key
 from ..heads.forces import signed_volumes
-from ..inference.structures import narrow
+from ..heads.stock import all_quantities
+from ..inference.structures import cast_batch
 from ..io.bonds import HYDROGENS
 from ..io.electronic import lowest_multiplicity
 from ..io.labels import is_per_atom, weight_key
@@ -48,7 +48,11 @@ class Comparison:
         return batch
 
     def __call__(
-        self, model: Any, batch: Batch, as_served: bool, run: Callable[[Batch], Batch] | None = None
+        self,
+        model: NeuralNetworkPotential,
+        batch: Batch,
+        as_served: bool,
+        run: Callable[[Batch], Batch] | None = None,
     ) -> tuple[Batch, Batch]:
         """Both in float64, and only for the rows that `select` chose.
 
@@ -90,12 +94,14 @@ def _atoms_key(label: str) -> str:
     return f"_atoms_with_{label}"
 
 
-def _predict(model: Any, run: Callable[[Batch], Batch], batch: Batch, postprocess: bool) -> Batch:
+def _predict(
+    model: NeuralNetworkPotential, run: Callable[[Batch], Batch], batch: Batch, postprocess: bool
+) -> Batch:
     model.do_postprocessing = postprocess
-    predicted = run(narrow(batch, next(model.parameters()).dtype))
+    predicted = run(cast_batch(batch, next(model.parameters()).dtype))
     model.do_postprocessing = True
-    for head in model.output_modules:
-        if isinstance(head, Forces) and head.calc_stress:  # it divides by a signed volume
+    for quantity in all_quantities(model):
+        if quantity.follows_handedness:
             handedness = signed_volumes(batch[properties.cell]).sign()[:, None, None]
-            predicted[head.stress_key] = predicted[head.stress_key] * handedness
+            predicted[quantity.key] = predicted[quantity.key] * handedness
     return predicted

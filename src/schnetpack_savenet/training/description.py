@@ -7,23 +7,26 @@ from typing import Any
 import torch
 from ase.data import chemical_symbols
 from schnetpack import properties
-from schnetpack.atomistic import Forces
+from schnetpack.model import NeuralNetworkPotential
 
+from ..data.dataset import Partition
 from ..data.module import CachedDataModule
-from ..data.statistics import N_ELEMENTS
-from ..heads.forces import ForceHead
+from ..heads.stock import all_quantities
 from ..inference.model_file import Description
 from ..io.database import ISOLATED
 from ..io.labels import ENERGY
-from ..representation.ccn.network import CCN, NO_FORCES
-from ..units import to_ase
+from ..io.limits import N_ELEMENTS
+from ..protocols import AdaptsToData, follows, needs_of
 from .zero_of_energy import labelled_formulas, zero_of_energy
 
 log = logging.getLogger(__name__)
 
 
 def describe(
-    model: Any, architecture: dict[str, Any], targets: Mapping[str, str], data: CachedDataModule
+    model: NeuralNetworkPotential,
+    architecture: dict[str, Any],
+    targets: Mapping[str, str],
+    data: CachedDataModule,
 ) -> Description:
     """`targets` maps the model's outputs to the labels they are trained on."""
     database = data.database
@@ -52,12 +55,12 @@ def describe(
         )
 
     units = {name: database.units.get(label) for name, label in targets.items()}
-    for head in model.output_modules:
-        if isinstance(head, ForceHead | Forces) and head.energy_key not in units:
+    for quantity in all_quantities(model):
+        if (energy := quantity.derivative_of) and energy not in units:
             # Its derivatives fix the energy up to a constant, and so its unit.
             forces, stress = (units.get(name) for name in (properties.forces, properties.stress))
             length = database.distance_unit
-            units[head.energy_key] = f"{forces} {length}" if forces else f"{stress} {length}^3"
+            units[energy] = f"{forces} {length}" if forces else f"{stress} {length}^3"
     return Description(
         architecture=architecture,
         cutoff=_cutoff(model, data),
@@ -95,29 +98,27 @@ def conditions_in(data: CachedDataModule) -> dict[str, list[float]]:
     return conditions
 
 
-def settle_graph(model: Any, architecture: dict[str, Any], data: CachedDataModule) -> None:
-    """Record where a CCN gets its bonds in training, so that it always gets them there."""
-    if not isinstance(net := model.representation, CCN):
-        return
-    if model.required_derivatives:
-        raise ValueError(f"{NO_FORCES}, or set globals.forces_weight=0")
-    if to_ase(unit := data.database.distance_unit) != 1:
-        raise ValueError(f"a CCN needs positions in Å, not {unit}; set data.distance_unit=Ang")
-    if net.fields.bonds == "auto":
-        net.fields.bonds = "given" if data.database.has_bonds else "radii"
-        architecture["representation"]["bonds"] = net.fields.bonds
+def adapt_representation(
+    model: NeuralNetworkPotential, architecture: dict[str, Any], data: CachedDataModule
+) -> None:
+    """Let the representation settle what the data decide, and record that in `architecture`."""
+    net, database = model.representation, data.database
+    if model.required_derivatives and (reason := needs_of(net).why_no_derivatives):
+        raise ValueError(f"{reason}, or set globals.forces_weight=0")
+    if follows(net, AdaptsToData):
+        architecture["representation"] |= net.adapt(database.has_bonds, database.distance_unit)
 
 
-def _values(partition: Any, key: str) -> list[Any]:
+def _values(partition: Partition, key: str) -> list[Any]:
     seen = {value for batch in partition.scan([key]) for value in torch.unique(batch[key]).tolist()}
     return sorted(seen)
 
 
-def _cutoff(model: Any, data: CachedDataModule) -> float:
+def _cutoff(model: NeuralNetworkPotential, data: CachedDataModule) -> float:
     listed = data.cutoffs
     own = getattr(model.representation, "cutoff", None)
     if own is None and not listed:
-        if isinstance(model.representation, CCN):
+        if not needs_of(model.representation).neighbor_list:
             return 0.0
         raise ValueError("neither data.transforms nor the representation states a cutoff")
     if own is not None and listed and max(listed) < float(own) * (1 - 1e-6):

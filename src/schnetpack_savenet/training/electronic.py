@@ -3,29 +3,31 @@
 from typing import Any
 
 from schnetpack import properties
+from schnetpack.model import NeuralNetworkPotential
 from schnetpack.nn import ElectronicEmbedding
 
 from ..data.module import CachedDataModule
-from ..representation.ccn.network import CCN
-from ..representation.savenet import SaVeNet
+from ..protocols import TakesChargeAndSpin, follows
 from .description import conditions_in
 
 
-def embedded(model: Any) -> list[str]:
+def embedded(model: NeuralNetworkPotential) -> list[str]:
     """The conditions that are inputs of `model`."""
     embeddings = getattr(model.representation, "electronic_embeddings", ())
     return [each.property_key for each in embeddings if isinstance(each, ElectronicEmbedding)]
 
 
-def add_embeddings(model: Any, architecture: dict[str, Any], data: CachedDataModule) -> None:
+def add_embeddings(
+    model: NeuralNetworkPotential, architecture: dict[str, Any], data: CachedDataModule
+) -> None:
     """A new embedding starts at zero, so a pretrained model is not disturbed."""
-    if not isinstance(net := model.representation, SaVeNet | CCN):
+    if not follows(net := model.representation, TakesChargeAndSpin):
         return
     for name, values in conditions_in(data).items():
         if len(values) > 1 and name not in embedded(model):
             arguments = {
                 "property_key": name,
-                "num_features": net.embedding(data.train_dataset[0][properties.Z]).shape[1],
+                "num_features": net.embedding_width,
                 "is_charged": name == properties.total_charge,
                 # Its softmax spans the batch. The default would let molecules affect each other.
                 "epsilon": 1e-30,

@@ -7,21 +7,23 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from ase.data import chemical_symbols
 from schnetpack import properties
-from torch import Tensor
+from schnetpack.model import NeuralNetworkPotential
+from torch import Tensor, nn
 
 from ..data.module import CachedDataModule
 from ..data.statistics import fit_elements
-from ..heads.dipole import DipoleHead
-from ..heads.energy import EnergyHead
-from ..heads.scalar import ScalarHead
+from ..heads.stock import quantities_of
 from ..inference import architecture as architectures
 from ..inference import model_file
 from ..inference.catalog import TOTAL_ENERGIES
-from ..inference.domain import symbols
+from ..inference.domain import counts_of, symbols
 from ..inference.model_file import Description
-from ..inference.structures import narrow
+from ..inference.structures import cast_batch
+from ..protocols import HasReferences, KnowsIsolatedAtoms, follows
 from ..units import to_ase
 from .electronic import embedded
 from .zero_of_energy import labelled_formulas, zero_of_energy
@@ -41,8 +43,8 @@ class Pretrained:
         path = launch_dir / Path(name).expanduser()
         self.path = path if path.exists() or not model_file.card_of(name) else name
         self._trusted = trusted
-        self.description, model = model_file.load(self.path, trusted, "list it in task.trusted")
-        self.model: Any = model
+        remedy = "list it in task.trusted"
+        self.description, self.model = model_file.load(self.path, trusted, remedy)
 
     @property
     def name(self) -> str:
@@ -52,14 +54,14 @@ class Pretrained:
             return f"{path.parents[1].name}/{path.name}"
         return path.parent.name if path.name in (model_file.FILE_NAME, "best_model") else path.name
 
-    def adopt(self, architecture: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def adopt(self, architecture: dict[str, Any]) -> tuple[NeuralNetworkPotential, dict[str, Any]]:
         """Return a model of this representation and `architecture`'s heads, and its config."""
         architecture = copy.deepcopy(architecture)
         architecture["representation"] = self.description.architecture["representation"]
         for head in architecture["output_modules"]:
             if "n_in" in head:
                 head["n_in"] = self.model.representation.n_atom_basis
-        model: Any = architectures.build(architecture, self._trusted)
+        model = architectures.build(architecture, self._trusted)
         model.representation.load_state_dict(self.model.representation.state_dict())
         return model, architecture
 
@@ -72,20 +74,23 @@ class Pretrained:
                 f"globals.cutoff={cutoff:g}, on data in {unit}"
             )
 
-    def hand_over(self, model: Any, new: Description, data: CachedDataModule) -> Description:
+    def hand_over(
+        self, model: NeuralNetworkPotential, new: Description, data: CachedDataModule
+    ) -> Description:
         """Give the heads of `model`, already fitted to `data`, what the parent's heads learned."""
         elements, zero = sorted({*new.elements, *self.description.elements}), new.zero_of_energy
+        why_refused = None
         for head in model.output_modules:
             old = self._counterpart(head)
             if old is not None:
                 for parameter, learned in zip(head.parameters(), old.parameters(), strict=True):
                     parameter.data.copy_(learned)
-            if not isinstance(head, ScalarHead):
+            if not follows(head, HasReferences):
                 continue
-            if old is None:
-                elements = new.elements  # a new head has references for no others
+            if not follows(old, HasReferences):
+                why_refused = f"the parent has no head for {head.output_key}"
             elif not self._hand_over_references(model, head, old, new, data):
-                elements = new.elements
+                why_refused = "its energies do not show that they share the parent's zero"
             elif zero is not None and head.output_key in TOTAL_ENERGIES:
                 zero = self._joined_zero(head, data, elements)
 
@@ -94,31 +99,33 @@ class Pretrained:
             conditions[name] = sorted(
                 {*conditions.get(name, ()), *self.description.conditions[name]}
             )
-        record = new.record | {"parent": self.name} | self._losses(new, elements, data)
+        messages = self._lost_abilities(new, why_refused, data)
+        for message in messages:
+            log.warning("Fine-tuning %s: %s.", self.name, message)
         return dataclasses.replace(
-            new, elements=elements, conditions=conditions, zero_of_energy=zero, record=record
+            new,
+            elements=new.elements if why_refused else elements,
+            conditions=conditions,
+            zero_of_energy=zero,
+            record=new.record | {"parent": self.name, "fine_tuning": messages},
         )
 
-    def _counterpart(self, head: Any) -> Any:
-        """Return the parent's head of the same kind and shape, for the same property."""
-        for old in self.model.output_modules:
-            kinds = ScalarHead, DipoleHead
-            if any(isinstance(old, kind) and isinstance(head, kind) for kind in kinds):
-                keys = {old.output_key, head.output_key}
-                same_job = len(keys) == 1 or keys <= {*TOTAL_ENERGIES}
-            else:
-                outputs = [getattr(each, "model_outputs", None) for each in (old, head)]
-                same_job = type(old) is type(head) and outputs[0] == outputs[1]
-            shapes = [[p.shape for p in each.parameters()] for each in (old, head)]
-            if same_job and shapes[0] == shapes[1]:
-                return old
-        return None
+    def _counterpart(self, head: nn.Module) -> nn.Module | None:
+        """Return the parent's head that has the same weights, for the same property."""
+
+        def signature(each: nn.Module) -> object:
+            keys = [quantity.key for quantity in quantities_of(each)]
+            job = TOTAL_ENERGIES if keys and keys[0] in TOTAL_ENERGIES else keys
+            return job, [(name, weight.shape) for name, weight in each.named_parameters()]
+
+        heads: list[nn.Module] = list(self.model.output_modules)
+        return next((old for old in heads if signature(old) == signature(head)), None)
 
     def _hand_over_references(
         self,
-        model: Any,
-        head: ScalarHead,
-        old: ScalarHead,
+        model: NeuralNetworkPotential,
+        head: HasReferences,
+        old: HasReferences,
         new: Description,
         data: CachedDataModule,
     ) -> bool:
@@ -131,76 +138,93 @@ class Pretrained:
 
         agrees = True
         if head.output_key in data.training_labels():
-            shifts = _unexplained(model, head, data, set(new.elements).difference(known))
+            added = sorted(set(new.elements).difference(known))
+            shifts = _unexplained(model, head, data, added)
             if head.output_key in TOTAL_ENERGIES:
                 shared = sorted({*known} & {*new.elements})
-                agrees = _zeros_agree(head, old, ratio, unit, shifts[shared])
+                gaps = unit * _isolated_gaps(head, old, ratio)
+                # New elements could make up for any gap, unless the compositions rule that out.
+                is_tested = len(gaps) > 0 or _constrains(data, head.output_key, added)
+                agrees = is_tested and _are_small(gaps, unit * shifts[shared])
             if not agrees:
                 head.references.copy_(fitted)
                 shifts = _unexplained(model, head, data, ())
             head.references += shifts
-        if agrees and isinstance(head, EnergyHead) and isinstance(old, EnergyHead):
+        if agrees and follows(head, KnowsIsolatedAtoms) and follows(old, KnowsIsolatedAtoms):
             inherited = old.has_isolated & ~head.has_isolated
             head.isolated[inherited] = ratio * old.isolated[inherited]
             head.has_isolated |= inherited
         return agrees
 
     def _joined_zero(
-        self, head: Any, data: CachedDataModule, elements: list[int]
+        self, head: HasReferences, data: CachedDataModule, elements: list[int]
     ) -> dict[str, Any]:
         """Return what the parent's data and the new data, which share a zero, fix together."""
         before = (self.description.zero_of_energy or {}).get("formulas")
         if before is None:
-            before = symbols(self.description.elements).split(", ")
+            before = [chemical_symbols[number] for number in self.description.elements]
         formulas = [*before, *labelled_formulas(data, head.output_key)]
-        is_energy_head = isinstance(head, EnergyHead)
-        isolated = head.has_isolated.nonzero()[:, 0].tolist() if is_energy_head else []
+        isolated = []
+        if follows(head, KnowsIsolatedAtoms):
+            isolated = head.has_isolated.nonzero()[:, 0].tolist()
         return zero_of_energy(formulas, isolated, elements)
 
-    def _losses(
-        self, new: Description, elements: list[int], data: CachedDataModule
-    ) -> dict[str, list[str]]:
-        """Say what the parent could do and the new model cannot, and return it for the record."""
-        absent = set(self.description.elements).difference(new.elements)
-        derivatives = {"forces", "stress"} if {*new.units} & {*TOTAL_ENERGIES} else set()
-        lost = [name for name in self.description.units if name not in {*new.units, *derivatives}]
+    def _lost_abilities(
+        self, new: Description, why_refused: str | None, data: CachedDataModule
+    ) -> list[str]:
+        """Return a sentence for each thing that the parent could do, and the new model forgets."""
+        grows = (
+            "the model still accepts that, but its errors there will grow; add some of the "
+            "parent's data to keep them small"
+        )
         messages = []
-        if absent and absent <= set(elements):
-            messages.append(
-                f"{data.title} has no {symbols(absent)}: the model still accepts that, but its "
-                "errors there will grow; add some of the parent's data to keep them small"
-            )
-        elif absent:
-            messages.append(
-                f"{data.title} has no {symbols(absent)}, and does not share the parent's zero of "
-                "energy: the model will refuse that"
-            )
-        if lost:
+        if absent := set(self.description.elements).difference(new.elements):
+            outcome = f"the model will refuse that, since {why_refused}" if why_refused else grows
+            messages.append(f"{data.title} has no {symbols(absent)}: {outcome}")
+        for name in embedded(self.model):
+            if values := set(self.description.conditions[name]) - set(new.conditions.get(name, ())):
+                listed = ", ".join(f"{each:g}" for each in sorted(values))
+                messages.append(f"{data.title} states no {name} of {listed}: {grows}")
+        derivatives = {"forces", "stress"} if {*new.units} & {*TOTAL_ENERGIES} else set()
+        if lost := [
+            name for name in self.description.units if name not in {*new.units, *derivatives}
+        ]:
             messages.append(f"the parent predicts {', '.join(lost)}, and this model will not")
-        for message in messages:
-            log.warning("Fine-tuning %s: %s.", self.name, message)
-        return {"fine_tuning": messages}
+        return messages
 
 
-def _zeros_agree(head: Any, old: Any, ratio: float, unit: float, shifts: Tensor) -> bool:
-    """`shifts` are what the new data ask of the references of the elements that both know."""
-    if isinstance(head, EnergyHead) and isinstance(old, EnergyHead):
-        both = head.has_isolated & old.has_isolated
-        if (unit * (head.isolated - ratio * old.isolated)[both].abs() > _SAME_ISOLATED).any():
-            return False
-    return bool(len(shifts) and unit * shifts.abs().max() < _SAME_BOUND)
+def _isolated_gaps(head: object, old: object, ratio: float) -> Tensor:
+    """Return how far apart two heads put the isolated atoms that both know."""
+    if not (follows(head, KnowsIsolatedAtoms) and follows(old, KnowsIsolatedAtoms)):
+        return torch.zeros(0)
+    return (head.isolated - ratio * old.isolated)[head.has_isolated & old.has_isolated]
+
+
+def _constrains(data: CachedDataModule, name: str, added: list[int]) -> bool:
+    """Say whether the labels fix more than the references of the `added` elements can fit."""
+    counts = np.array([counts_of(each) for each in labelled_formulas(data, name)])
+    return len(counts) > (np.linalg.matrix_rank(counts[:, added]) if added else 0)
+
+
+def _are_small(isolated_gaps: Tensor, bound_shifts: Tensor) -> bool:
+    """Say whether atoms that move by so many eV keep their zero of energy."""
+    isolated_stay = bool((isolated_gaps.abs() < _SAME_ISOLATED).all())
+    return isolated_stay and bool((bound_shifts.abs() < _SAME_BOUND).all())
 
 
 @torch.no_grad()
 def _unexplained(
-    model: Any, head: ScalarHead, data: CachedDataModule, new_elements: Collection[int]
+    model: NeuralNetworkPotential,
+    head: HasReferences,
+    data: CachedDataModule,
+    new_elements: Collection[int],
 ) -> Tensor:
     """Return the least change of the references that makes the model fit the new labels."""
     name, dtype = head.output_key, next(model.parameters()).dtype
     batches = []
     model.eval()
     for batch in data.sample():
-        inputs = narrow(batch, dtype)
+        inputs = cast_batch(batch, dtype)
         for module in (*model.input_modules, model.representation, head):
             inputs = module(inputs)
         batches.append(batch | {name: batch[name].flatten() - inputs[name]})

@@ -5,32 +5,35 @@ from functools import partial
 from typing import Any
 
 import torch
+from schnetpack.model import NeuralNetworkPotential
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ..compiler import autocasting, full_precision
 from ..data.cache import Batch
-from ..ops.precision import autocasting, full_precision
+from ..keys import PROGRESS
 from ..replay.graph import N_CHECKS, FastPath, Graph
 from ..replay.padding import Padded, Sizes
-from ..representation.savenet import NOISE_LEFT
 
 
 class _Passes:
     """The graphs for batches that fit in `room`."""
 
-    def __init__(self, model: Any, names: Sequence[str], batch: Batch, room: Sizes) -> None:
+    def __init__(
+        self, model: NeuralNetworkPotential, names: Sequence[str], batch: Batch, room: Sizes
+    ) -> None:
         self.padded, self.n_checks = Padded(batch, room, model.representation.cutoff), 0
-        self.noise = {NOISE_LEFT: batch[NOISE_LEFT].clone()} if NOISE_LEFT in batch else {}
+        self.progress = {PROGRESS: batch[PROGRESS].clone()} if PROGRESS in batch else {}
         self.cotangents: list[Tensor] = []
         named = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.parameters = list(named.values())
         # The steps must not refer to `self`, or only the garbage collector could free the graphs.
-        forward = partial(_forward, model, named, names, self.padded.tensors | self.noise)
+        forward = partial(_forward, model, named, names, self.padded.tensors | self.progress)
         self.graph = Graph(self.parameters[0].device, forward, partial(_backward, self.cotangents))
 
     def load(self, batch: Batch) -> None:
         self.padded.load(batch)
-        for key, value in self.noise.items():
+        for key, value in self.progress.items():
             value.copy_(batch[key])
         if self.n_checks < N_CHECKS:
             self.n_checks += 1
@@ -42,7 +45,11 @@ class _Passes:
 
 
 def _forward(
-    model: Any, named: dict[str, Tensor], names: Sequence[str], inputs: Batch, _: None
+    model: NeuralNetworkPotential,
+    named: dict[str, Tensor],
+    names: Sequence[str],
+    inputs: Batch,
+    _: None,
 ) -> tuple[list[Tensor], list[Tensor]]:
     # New leaves on the same memory: DDP has tied the parameters themselves to another stream.
     leaves = {name: parameter.detach().requires_grad_() for name, parameter in named.items()}
@@ -89,7 +96,7 @@ class ReplayedModel:
     the next. A batch that outgrows the graphs, or the end of the direction noise, records new ones.
     """
 
-    def __init__(self, model: Any, names: Sequence[str]) -> None:
+    def __init__(self, model: NeuralNetworkPotential, names: Sequence[str]) -> None:
         self.model, self.names = model, names
         self.path = FastPath("Replaying the training step as a CUDA graph")
         self._passes: _Passes | None = None
@@ -108,7 +115,7 @@ class ReplayedModel:
     def _passes_for(self, batch: Batch) -> _Passes:
         if not (sizes := Sizes.of(batch)).fits(self._room):
             self._passes, self._room = None, Sizes(*map(max, sizes.with_room(), self._room))
-        if self._passes is None or bool(self._passes.noise) != (NOISE_LEFT in batch):
+        if self._passes is None or bool(self._passes.progress) != (PROGRESS in batch):
             self._passes = None  # frees the old graphs first
             self._passes = _Passes(self.model, self.names, batch, self._room)
         return self._passes

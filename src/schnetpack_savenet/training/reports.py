@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..evaluation.errors import SampledErrors
 from ..evaluation.plots import plot_errors, plot_learning_curve
-from ..files import by_rename
+from ..files import atomic_write
 from .run_folder import METRICS
 
 
@@ -45,7 +45,7 @@ class TestErrors:
 
     def write(self, units: Mapping[str, str | None], plot: bool) -> None:
         report = {name: {**each, "unit": units[name]} for name, each in self.summary().items()}
-        with by_rename(METRICS) as draft:
+        with atomic_write(METRICS) as draft:
             draft.write_text(json.dumps(report, indent=2) + "\n")
         if plot and report:
             plot_errors(self._errors, units, Path("errors.png"))

@@ -53,8 +53,10 @@ def resumed(
         elif key in now:  # a group, whose files may have changed since without the user's knowing
             if not before or before.get(key) != now[key]:
                 keys.append(key.replace("/", "."))
+        elif key in LENGTHS:  # The nearest limit ends a run, so an old one must not stay in force.
+            keys += LENGTHS
         else:
-            keys += LENGTHS if key in LENGTHS else [key.replace("/", ".")]
+            keys.append(key.replace("/", "."))
     for key in keys:
         _copy(fresh, config, key)
     retyped = {group: name for group, name in now.items() if group.replace("/", ".") in keys}

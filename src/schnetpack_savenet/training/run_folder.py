@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from pytorch_lightning.utilities import rank_zero_only
 
 from ..errors import one_line
-from ..files import by_rename
+from ..files import atomic_write
 from ..inference.model_file import FILE_NAME
 from .run_config import CHOICES, differences, plain, resumed
 
@@ -103,6 +103,8 @@ class RunFolder(Callback):
 
 def _forget_attempts(folder: Path) -> None:
     """Remove what attempts that trained nothing have left. A split that was copied in stays."""
+    if (folder / CONFIG).exists():
+        _stored(folder / CONFIG)  # This stops at a file of that name which no run has written.
     if (folder / CONFIG).exists() and (folder / SPLIT).exists():
         with np.load(folder / SPLIT) as split:
             is_drawn_here = "run" in split and split["run"] == folder.name
@@ -150,9 +152,9 @@ def _resume(
     # The record keeps where the run first started from, by which a repeated command is known.
     own["run"]["ckpt_path"] = stored["run"].get("ckpt_path")
     if is_first_rank:
-        with by_rename(folder / _PENDING) as draft:
+        with atomic_write(folder / _PENDING) as draft:
             OmegaConf.save(OmegaConf.create(own), draft)
-        if kept := [key for key in differences(own, fresh) if key in _keys(own)]:
+        if kept := [key for key, (old, _) in differences(own, fresh).items() if old is not None]:
             print(f"From the run's own {CONFIG}, in place of today's defaults: {', '.join(kept)}")
     if can_restore:
         own["run"]["ckpt_path"] = checkpoint
@@ -161,10 +163,6 @@ def _resume(
                 del config[key]
             for key, value in own.items():
                 config[key] = value
-
-
-def _keys(config: dict[str, Any]) -> set[str]:
-    return set(differences({}, config))
 
 
 def _stored(path: Path) -> dict[str, Any]:

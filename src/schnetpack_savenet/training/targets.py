@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 from schnetpack import properties
+from schnetpack.model import NeuralNetworkPotential
 from schnetpack.task import ModelOutput
-from torch import Tensor, nn
+from torch import Tensor
 from torchmetrics import MeanAbsoluteError
 
-from ..heads.dipole import DipoleHead
-from ..heads.energy import EnergyHead
-from ..heads.forces import ForceHead
+from ..heads.stock import quantities_of, replace_heads
 from ..io.labels import weight_key
+from ..protocols import OptionalHead, follows
 
 
 def sizes_key(name: str) -> str:
@@ -53,24 +53,20 @@ def trainable(outputs: Sequence[Any], labels: Collection[str]) -> list[Any]:
     return kept
 
 
-def drop_idle_heads(model: Any, architecture: dict[str, Any], names: set[str]) -> dict[str, Any]:
+def drop_idle_heads(
+    model: NeuralNetworkPotential, architecture: dict[str, Any], names: set[str]
+) -> dict[str, Any]:
     """Leave `model` the heads that the outputs `names` need, and return its new architecture."""
-    architecture = copy.deepcopy(architecture)
-    derivatives = names & {properties.forces, properties.stress}
+    architecture, wanted = copy.deepcopy(architecture), set(names)
     heads, configs = [], []
-    for head, config in zip(model.output_modules, architecture["output_modules"], strict=True):
-        if isinstance(head, ForceHead):
-            config["stress"] = properties.stress in names
-            head, needed = ForceHead(head.energy_key, config["stress"]), bool(derivatives)
-        elif isinstance(head, EnergyHead):
-            needed = bool(derivatives) or head.output_key in names
-        else:
-            needed = not isinstance(head, DipoleHead) or head.output_key in names
-        if needed:
+    # A head may need those before it, as forces need the energy.
+    for head, config in zip(
+        model.output_modules[::-1], architecture["output_modules"][::-1], strict=True
+    ):
+        settings = head.settings_for(wanted) if follows(head, OptionalHead) else {}
+        if settings is not None:
+            wanted |= {each.derivative_of for each in quantities_of(head) if each.derivative_of}
             heads.append(head)
-            configs.append(config)
-    model.output_modules, architecture["output_modules"] = nn.ModuleList(heads), configs
-    model.required_derivatives = None
-    model.collect_derivatives()
-    model.collect_outputs()
-    return architecture
+            configs.append(config | settings)
+    replace_heads(model, heads[::-1])
+    return architecture | {"output_modules": configs[::-1]}

@@ -4,31 +4,33 @@ import copy
 import os
 import random
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import hydra
 import numpy as np
 import torch
 from schnetpack import properties
+from schnetpack.model import NeuralNetworkPotential
 from schnetpack.task import AtomisticTask, UnsupervisedModelOutput
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from ..compiler import full_precision
 from ..data.cache import Batch
+from ..data.module import CachedDataModule
 from ..inference import model_file
 from ..inference.architecture import portable
 from ..inference.model_file import Description, ModelFile
+from ..keys import PROGRESS
 from ..migrations import upgrade_weights
-from ..ops.precision import full_precision
+from ..protocols import needs_of
 from ..replay import graph
 from ..replay.padding import replayable
-from ..representation.ccn.network import CCN
-from ..representation.savenet import NOISE_LEFT, noise_left
 from .comparison import Comparison
-from .description import describe, settle_graph
+from .description import adapt_representation, describe
 from .electronic import add_embeddings, embedded
 from .fine_tuning import Pretrained
+from .finished import FinishedTask, write_model_files
 from .losses import Losses, touching
 from .muon import Muon
 from .replay import ReplayedModel
@@ -49,14 +51,10 @@ class Task(AtomisticTask):
     description: Description
     outputs: Any
     _targets: dict[str, str]  # the label that each output is trained on
-    # The classes of models that this process has built are safe for it to build again.
-    _classes_in_use: ClassVar[set[type]] = set()
-    # By checkpoint: `spktrain` tests with one task, and saves the model with another.
-    _test_records: ClassVar[dict[Path, dict[str, Any]]] = {}
 
     def __init__(
         self,
-        model: nn.Module,
+        model: NeuralNetworkPotential,
         outputs: Sequence[Any],
         architecture: dict[str, Any],
         pretrained: str | None = None,
@@ -75,32 +73,32 @@ class Task(AtomisticTask):
         self._replayed: ReplayedModel | None = None
         self._validation: list[Tensor] = []
         self._schedule_state: dict[str, Any] | None = None
-        self._classes_in_use.update(type(module) for module in model.modules())
-        self._classes_in_use.update(map(hydra.utils.get_class, trusted))
+        # The classes that the user's config has built already are safe to build again.
+        self._trusted = {*map(type, model.modules()), *map(hydra.utils.get_class, trusted)}
         self._stored_objective: object = None
 
     def save_hyperparameters(self, *args: Any, **kwargs: Any) -> None:
         """Nothing: the base class would pickle the model into every checkpoint."""
 
     @property
-    def _data(self) -> Any:
-        return self.trainer.datamodule
+    def _data(self) -> CachedDataModule:
+        data: CachedDataModule = self.trainer.datamodule
+        return data
 
     @property
     def data_transforms(self) -> list[nn.Module]:
         """What the model would otherwise work out for every batch."""
-        net = self.model.representation
-        return [net.fields] if isinstance(net, CCN) and not self.pretrained else []
+        return [] if self.pretrained else list(needs_of(self.model.representation).transforms)
 
     def setup(self, stage: str | None = None) -> None:
         if not hasattr(self, "averaged"):
             self._prepare(self._data)
         self._data.finish_batch = self._comparison.select
 
-    def _prepare(self, data: Any) -> None:
+    def _prepare(self, data: CachedDataModule) -> None:
         start = None
         if self.pretrained:
-            start = Pretrained(self.pretrained, data.launch_dir, self._classes_in_use)
+            start = Pretrained(self.pretrained, data.launch_dir, self._trusted)
             start.check(data)
             self.model, self.architecture = start.adopt(self.architecture)
         self._choose_targets(data)
@@ -109,17 +107,16 @@ class Task(AtomisticTask):
         incomplete = data.incomplete_labels(self._targets.values())
         self._comparison = Comparison(self._targets, incomplete, embedded(self.model))
         data.finish_batch = self._comparison.select
-        settle_graph(self.model, self.architecture, data)
+        adapt_representation(self.model, self.architecture, data)
         self.description = describe(self.model, self.architecture, self._targets, data)
         self.model.initialize_transforms(data)
         if start:
             self.description = start.hand_over(self.model, self.description, data)
         self.averaged = copy.deepcopy(self.model).requires_grad_(False)
-        # Direction noise would disturb what a model has learned.
-        noise = getattr(self.model.representation, "direction_noise", None)
-        self._noisy = bool(noise and noise.amplitude and not start)
+        # What follows the progress, such as direction noise, would disturb a trained model.
+        self._progress_until = 0 if start else needs_of(self.model.representation).progress_until
 
-    def _choose_targets(self, data: Any) -> None:
+    def _choose_targets(self, data: CachedDataModule) -> None:
         if any(isinstance(output, Target) for output in self.outputs):
             self.outputs = nn.ModuleList(trainable(self.outputs, data.training_labels()))
             names = {output.name for output in self.outputs}
@@ -135,7 +132,9 @@ class Task(AtomisticTask):
 
     # Steps
 
-    def _compare(self, model: Any, batch: Batch, subset: str) -> tuple[Batch, Batch]:
+    def _compare(
+        self, model: NeuralNetworkPotential, batch: Batch, subset: str
+    ) -> tuple[Batch, Batch]:
         if subset == "train":
             predicted, labels = self._comparison(model, batch, False, self._replayed)
         else:  # in the precision that the model will be served in
@@ -145,8 +144,8 @@ class Task(AtomisticTask):
         return predicted, labels
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        if self._noisy and (left := noise_left(progress(self.trainer))):
-            batch[NOISE_LEFT] = batch[properties.R].new_full((), left)
+        if self._progress_until and (done := progress(self.trainer)) < self._progress_until:
+            batch[PROGRESS] = batch[properties.R].new_full((), done)
         if isinstance(self.schedule, WarmupDecay):
             self.schedule.move_to(progress(self.trainer, steps_ahead=0.5))
 
@@ -232,7 +231,7 @@ class Task(AtomisticTask):
         if self.trainer.is_global_zero:
             self._errors.write(self.description.units, self.plots)
         tested = {"n_test": len(self._data.test_dataset), "test_errors": self._errors.summary()}
-        self._test_records[Path(self.trainer.ckpt_path or "").resolve()] = tested
+        self.description.record.update(tested)
 
     def _require_finite(self, value: Tensor, what: str) -> None:
         if not value.isfinite().all():
@@ -268,6 +267,12 @@ class Task(AtomisticTask):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = ModelFile.decode(*checkpoint[model_file.KEY]).description
+        if stored.units.keys() != self.description.units.keys():
+            raise ValueError(
+                f"the run was begun on {', '.join(stored.units)}, and cannot go on with "
+                f"{', '.join(self.description.units)}. A loss weight may change, but not from or "
+                "to 0; for that, fine-tune the run with task.pretrained"
+            )
         for field in ("architecture", "cutoff", "distance_unit", "units"):
             before, now = getattr(stored, field), getattr(self.description, field)
             if before != now:
@@ -305,15 +310,9 @@ class Task(AtomisticTask):
     def save_model(self, path: str, do_postprocessing: bool | None = None) -> None:
         """Write `best_model` at `path`, and `model.safetensors` beside it."""
         if self.global_rank == 0:
-            file = ModelFile.of(self.description, self.averaged)
-            file.write(Path(path).with_name(model_file.FILE_NAME))
-            file.write_pickle(path)
+            write_model_files(ModelFile.of(self.description, self.averaged), path)
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: str | os.PathLike[str]) -> Self:
-        """A task that holds the checkpoint's averaged model, for `spktrain` to save."""
-        description, model = model_file.load(checkpoint_path, cls._classes_in_use)
-        description.record.update(cls._test_records.pop(Path(checkpoint_path).resolve(), {}))
-        task = cls(model, [], description.architecture, optimizer_args={"lr": 0.0})
-        task.description, task.averaged = description, model
-        return task
+    def load_from_checkpoint(cls, checkpoint_path: str | os.PathLike[str]) -> FinishedTask:
+        """Return the checkpoint's averaged model, for `spktrain` to save."""
+        return FinishedTask(model_file.read(checkpoint_path))

@@ -9,13 +9,13 @@ from ase.symbols import Symbols
 from schnetpack import properties
 
 from ..data.module import CachedDataModule
-from ..inference.domain import counts_of
+from ..inference.domain import counts_of, outside_span
 
 _N_COLUMNS = len(chemical_symbols)
 
 
 def labelled_formulas(data: CachedDataModule, name: str) -> list[str]:
-    """Return formulas of which those of all training structures with that label are made up."""
+    """Return independent formulas that span the compositions of all structures with that label."""
     if name not in data.database.load_properties:
         return []
     basis = np.zeros((0, _N_COLUMNS), int)
@@ -29,7 +29,7 @@ def labelled_formulas(data: CachedDataModule, name: str) -> list[str]:
 def zero_of_energy(
     formulas: Iterable[str] | None, isolated: Sequence[int], elements: Sequence[int]
 ) -> dict[str, Any]:
-    """Return that field of a `Description`.
+    """Return the compositions and the isolated atoms whose absolute energy the data fix.
 
     Args:
         formulas: those whose energy the data fix, or None if they fix every element's.
@@ -48,8 +48,7 @@ def zero_of_energy(
 def _independent(basis: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Extend `basis` by those of `rows` that are no linear combination of the ones before."""
     while True:
-        residuals = np.abs(rows - rows @ np.linalg.pinv(basis) @ basis).max(axis=1, initial=0)
-        rows = rows[residuals > 1e-6]
+        rows = rows[outside_span(rows, basis)]
         if not len(rows):
             return basis
         basis = np.vstack([basis, rows[0]])

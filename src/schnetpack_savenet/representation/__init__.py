@@ -1,1 +1,0 @@
-"""Networks that turn a structure into features per atom."""

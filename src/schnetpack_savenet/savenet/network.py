@@ -1,0 +1,199 @@
+"""The encoder embeds the atoms, describes their pairs, and applies the layers in turn."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from schnetpack import properties
+from torch import Tensor, nn
+
+from ..compiler import BACKENDS, Compiled, Pairs, full_precision
+from ..io.limits import N_ELEMENTS
+from ..keys import PROGRESS, SCALARS, SUMMED_GRADIENTS, VECTORS
+from ..protocols import Needs
+from .extras import ExtraInputs
+from .frame import from_local_centroid, from_structure_centroid, pair_frame
+from .layer import NORM_EPSILON, Geometry, Layer
+from .noise import NOISY_SHARE, DirectionNoise
+
+
+class SaVeNet(nn.Module):
+    """This is a SchNetPack representation, which is built and called like PaiNN.
+
+    It adds `scalar_representation` (n_atoms, C) and `vector_representation` (n_atoms, 3, C) to
+    its inputs.
+    """
+
+    def __init__(
+        self,
+        n_atom_basis: int,
+        n_interactions: int,
+        radial_basis: nn.Module,
+        cutoff_fn: nn.Module,
+        frame: str = "local",
+        chiral: bool = False,
+        direction_noise: float = 0.1,
+        vector_activation: bool = True,
+        vector_dropout: float = 0.0,
+        norm_epsilon: float = NORM_EPSILON,
+        nuclear_embedding: nn.Module | None = None,
+        electronic_embeddings: Sequence[nn.Module] | None = None,
+        backend: str = "auto",
+        extra_inputs: Mapping[str, int] | None = None,
+    ) -> None:
+        """
+        Args:
+            n_atom_basis: the number of channels, C.
+            n_interactions: the number of layers.
+            radial_basis: expands distances into `radial_basis.n_rbf` functions.
+            cutoff_fn: an envelope that reaches zero at `cutoff_fn.cutoff`.
+            frame: the reference point of Eq. 1: "local", the centroid of an atom's neighbourhood,
+                or "centroid", that of the whole structure, as in the paper.
+            chiral: whether the axial vector of Eq. 1 enters the messages, as in the paper. Mirror
+                images then get different predictions.
+            direction_noise: the length of the starting vectors as training begins (Eq. 2).
+            vector_activation: whether to apply Eq. 3.
+            vector_dropout: the probability of dropping a vector's atom-wise update in training.
+            norm_epsilon: what goes under the root of each vector's norm. More is smoother.
+            nuclear_embedding: maps atomic numbers to (n_atoms, C); by default a learned table.
+            electronic_embeddings: SchNetPack's embeddings of total charge or spin.
+            backend: "fused" kernels, plain "torch", or "auto": fused wherever they can run.
+                "triton" asks for the GPU's kernels on any device, as Triton's interpreter needs.
+            extra_inputs: how many "atom_scalars", "atom_vectors", "pair_scalars" and
+                "pair_vectors" the inputs have, under the keys of `extras`.
+        """
+        super().__init__()
+        for name, value, choices in [
+            ("frame", frame, ("local", "centroid")),
+            ("backend", backend, BACKENDS),
+        ]:
+            if value not in choices:
+                raise ValueError(f"{name} is {value!r}, expected one of {', '.join(choices)}")
+        if n_atom_basis < 1 or n_interactions < 1:
+            raise ValueError(
+                f"n_atom_basis ({n_atom_basis}) and n_interactions ({n_interactions}) "
+                "must be at least 1"
+            )
+        if not 0 <= vector_dropout < 1:
+            raise ValueError(f"vector_dropout is {vector_dropout}, expected 0 or more and under 1")
+        if not norm_epsilon > 0:
+            raise ValueError(f"norm_epsilon is {norm_epsilon}, expected more than 0")
+
+        self.n_atom_basis, self.n_interactions = n_atom_basis, n_interactions
+        self.frame, self.chiral, self.backend = frame, chiral, backend
+        self.radial_basis, self.cutoff_fn = radial_basis, cutoff_fn
+        self.cutoff = float(cutoff_fn.cutoff)  # type: ignore[arg-type]
+        n_rbf = int(radial_basis.n_rbf)  # type: ignore[arg-type]
+
+        if nuclear_embedding is None:
+            nuclear_embedding = nn.Embedding(N_ELEMENTS, n_atom_basis)
+        self.embedding = nuclear_embedding
+        self.electronic_embeddings = nn.ModuleList(electronic_embeddings)
+        self.direction_noise = DirectionNoise(n_atom_basis, direction_noise)
+        self.extras = ExtraInputs(n_atom_basis, n_rbf, **extra_inputs or {})
+        n_frame = (3 if chiral else 2) + self.extras.n_pair_vectors
+        self.frame_map = nn.Linear(n_frame, n_atom_basis, bias=False)  # phi_b of Eq. 5
+        self.layers = nn.ModuleList(
+            Layer(n_atom_basis, n_rbf, vector_activation, vector_dropout, norm_epsilon)
+            for _ in range(n_interactions)
+        )
+        outside = "embedding", "electronic_embeddings", "direction_noise"
+        self._compiled_encode = Compiled(self.encode, untraced=outside)
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        numbers = inputs[properties.Z]
+        s = self.embedding(numbers)
+        for embedding in self.electronic_embeddings:
+            s = s + embedding(s, inputs)
+        v = self.direction_noise(numbers, inputs.get(PROGRESS))  # Eq. 2
+        s, v = self.extras.add_to_features(inputs, s, v)
+
+        pairs = Pairs(
+            n_atoms=len(numbers),
+            i=inputs[properties.idx_i].long(),
+            j=inputs[properties.idx_j].long(),
+            vectors=inputs[properties.Rij],
+            cutoff=self.cutoff,
+            gradients_are_summed=SUMMED_GRADIENTS in inputs,
+        )
+        from_centroid = from_structure_centroid(inputs) if self.frame == "centroid" else None
+        inputs[SCALARS], inputs[VECTORS] = self._compiled_encode(
+            pairs,
+            s,
+            v,
+            from_centroid,
+            self._first_phi_by_element(numbers),
+            *self.extras.pair_inputs(inputs),
+            backend=self.backend,
+        )
+        return inputs
+
+    def encode(
+        self,
+        pairs: Pairs,
+        s: Tensor,
+        v: Tensor | None,
+        from_centroid: Tensor | None = None,
+        first_phi: Tensor | None = None,
+        pair_scalars: Tensor | None = None,
+        pair_vectors: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return the scalars and the vectors after all layers.
+
+        Args:
+            pairs: those within the cutoff, and perhaps more.
+            s: (n_atoms, C) the starting scalars.
+            v: (n_atoms, 3, C) the starting vectors, or None for zeros.
+            from_centroid: (n_atoms, 3) for Eq. 1, or None to use each atom's local centroid.
+            first_phi: the first layer's `message(s)`, if the caller has it.
+            pair_scalars: (n_pairs, n) extra inputs, which join the radial basis.
+            pair_vectors: (n_pairs, 3, n) extra inputs, which join the vectors of Eq. 1.
+        """
+        envelope = pairs.evaluate(self.cutoff_fn)[:, None]
+        if from_centroid is None:
+            from_centroid = from_local_centroid(pairs, envelope)
+        beta = torch.stack(pair_frame(pairs, from_centroid, self.chiral), dim=2)  # Eq. 1
+        if pair_vectors is not None:
+            beta = torch.cat([beta, pair_vectors], dim=2)
+        if pair_scalars is None:
+            basis = pairs.expand(self.radial_basis)
+        else:
+            basis = pairs.expand(self._basis_with_scalars, pair_scalars)
+        with full_precision(s):
+            geometry = Geometry(pairs, basis * envelope, self.frame_map(beta))
+
+        if v is None:
+            v = torch.stack([torch.zeros_like(s)] * 3, dim=1)
+        for number, layer in enumerate(self.layers):
+            s, v = layer(s, v, geometry, first_phi if number == 0 else None)  # Eq. 3 to 6
+        return s, v
+
+    def _basis_with_scalars(self, distances: Tensor, pair_scalars: Tensor) -> Tensor:
+        return self.extras.join_basis(self.radial_basis(distances), pair_scalars)
+
+    def _first_phi_by_element(self, numbers: Tensor) -> Tensor | None:
+        """Run the first layer's perceptron once for each element, where atoms differ in no more."""
+        pays_off = numbers.is_cpu and len(numbers) > N_ELEMENTS and self.backend != "torch"
+        if not pays_off or self.electronic_embeddings or self.extras.scalars is not None:
+            return None
+        if self._compiled_encode.has_hooks():  # They expect a row for each atom.
+            return None
+        elements, kinds = numbers.unique(return_inverse=True)
+        phi: Tensor = self.layers.get_submodule("0.message")(self.embedding(elements))
+        return phi.index_select(0, kinds)
+
+    # The rest tells training and inference about this representation; see `protocols`.
+
+    @property
+    def needs(self) -> Needs:
+        noise_ends = NOISY_SHARE if self.direction_noise.amplitude else 0.0
+        return Needs(other_inputs=self.extras.in_use, progress_until=noise_ends)
+
+    @property
+    def embedding_width(self) -> int:
+        return self.n_atom_basis
+
+    @property
+    def replayable_parts(self) -> list[nn.Module] | None:
+        if self.frame != "local" or self.extras.in_use:
+            return None
+        return [self.cutoff_fn, self.embedding, *self.electronic_embeddings]
