@@ -1,1 +1,1 @@
-"""The Lightning side of spktrain: task, optimiser, schedule and checkpoints."""
+"""This is the Lightning side of `spktrain`: its task, optimiser, schedule and checkpoints."""

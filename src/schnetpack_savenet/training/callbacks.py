@@ -1,4 +1,4 @@
-"""Replacements for SchNetPack's checkpoint and averaging callbacks, with the same options."""
+"""These replace SchNetPack's checkpoint and averaging callbacks, and take the same options."""
 
 import logging
 import math
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class WeightAverage(Callback):
-    """Has the task keep an exponential moving average of the weights, apart from the raw ones."""
+    """This has the task keep an exponential moving average of the weights, beside the raw ones."""
 
     def __init__(self, decay: float) -> None:
         if not 0 <= decay < 1:
@@ -29,20 +29,30 @@ class WeightAverage(Callback):
 
 
 class Checkpoints(ModelCheckpoint):
-    """Keeps the best checkpoint with its model files, and `last.ckpt` of every finished epoch."""
+    """This keeps the best checkpoint with its model files, and `last.ckpt` after every epoch.
+
+    Args:
+        model_path: where `best_model` goes. `model.safetensors` is written beside it.
+        save_last: whether to write `last.ckpt`. Until it has validated, a run always does.
+        options: those of Lightning's `ModelCheckpoint`.
+    """
 
     def __init__(self, model_path: str, save_last: bool = True, **options: Any) -> None:
         # Lightning's own last.ckpt is only written along with a best one.
         super().__init__(save_on_train_epoch_end=False, enable_version_counter=False, **options)
-        self.model_path, self.keep_last = model_path, save_last
-        self._first_step, self._has_saved = 0, False
+        self.model_path = model_path
+        self.keep_last = save_last
+        self._first_step = 0
+        self._has_saved = False
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         super().on_train_start(trainer, pl_module)
-        self._first_step, self._has_saved = trainer.global_step, False
+        self._first_step = trainer.global_step
+        self._has_saved = False
         if trainer.global_step and pl_module.has_new_objective:
             # The best score so far was measured by another loss, which no new score might beat.
-            self.best_model_score, self.best_k_models = None, {}
+            self.best_model_score = None
+            self.best_k_models = {}
             self.kth_value = torch.tensor(math.inf if self.mode == "min" else -math.inf)
             for each in trainer.early_stopping_callbacks:
                 each.best_score = torch.tensor(math.inf if each.mode == "min" else -math.inf)
@@ -50,7 +60,8 @@ class Checkpoints(ModelCheckpoint):
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         super().on_train_end(trainer, pl_module)
-        if trainer.global_step > self._first_step > 0 and not self._has_saved:
+        was_resumed = self._first_step > 0
+        if was_resumed and trainer.global_step > self._first_step and not self._has_saved:
             log.warning("No epoch since resuming validated better, so the model stays as it was.")
 
     def _save_model(self, trainer: Trainer, pl_module: Any) -> None:
@@ -63,7 +74,8 @@ class Checkpoints(ModelCheckpoint):
         super().on_train_batch_end(trainer, *args, **kwargs)
         if trainer.should_stop or progress(trainer) >= 1:
             # The final weights get their turn, even mid-epoch or between validations.
-            trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
+            trainer.should_stop = True
+            trainer.check_val_every_n_epoch = 1
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         before = self.best_model_score
@@ -86,15 +98,17 @@ class Checkpoints(ModelCheckpoint):
             settle_config(has_trained=True)
 
     def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
-        """The best model's files get its test errors."""
+        """Write the best model's files again, now with its test errors."""
         if trainer.ckpt_path and Path(trainer.ckpt_path) == Path(self.best_model_path):
             pl_module.save_model(self.model_path)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Paths are taken to be in this run's folder, which may have been moved."""
+        """Restore the state, with its paths in this run's folder, which may have been moved."""
 
         def here(path: str) -> str:
-            return path and str(Path(self.dirpath or ".", Path(path).name))
+            if not path:
+                return path
+            return str(Path(self.dirpath or ".", Path(path).name))
 
         names = ("best_model_path", "kth_best_model_path", "last_model_path")
         moved = {name: here(state_dict[name]) for name in names}

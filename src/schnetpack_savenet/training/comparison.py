@@ -1,4 +1,4 @@
-"""Predictions and labels of one batch, lined up for the loss and the metrics."""
+"""The predictions and labels of a batch are lined up here, for the loss and the metrics."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -20,31 +20,36 @@ from .targets import sizes_key
 
 @dataclass(frozen=True)
 class Comparison:
+    """This runs a model on a batch, and pairs each output with the labels that the batch has."""
+
     targets: Mapping[str, str]  # the label that each output is trained on
     incomplete: Collection[str]  # the labels that some structures lack
     conditions: Collection[str] = ()  # that the model takes, whether or not the data states them
 
     def select(self, batch: Batch) -> Batch:
-        """`batch` with the structures and atoms that count for each label, unless all do.
+        """Add to `batch` the structures and atoms that count for each label, unless all do.
 
         They are found on the host, before the transfer: a mask would make it wait for the GPU.
         """
-        n_atoms, charge = batch[properties.n_atoms], properties.total_charge
-        if self.conditions:  # neutral, in the lowest multiplicity
+        n_atoms = batch[properties.n_atoms]
+        if self.conditions:
+            # Unless the data say otherwise, a structure is neutral and in its lowest multiplicity.
             each_atom = batch[properties.Z] + batch.get(HYDROGENS, 0)
             protons = batch[properties.idx_m].bincount(each_atom.double())
-            charges = batch.setdefault(charge, torch.zeros_like(protons))
+            charges = batch.setdefault(properties.total_charge, torch.zeros_like(protons))
             batch.setdefault(properties.spin_multiplicity, lowest_multiplicity(protons, charges))
         for label in self.targets.values():
             if label in self.incomplete or FILLER in batch:
-                counts = torch.ones(len(n_atoms), dtype=torch.bool)
-                counts[-1] = FILLER not in batch
+                is_counted = torch.ones(len(n_atoms), dtype=torch.bool)
+                if FILLER in batch:
+                    is_counted[-1] = False
                 if label in self.incomplete:
                     rows = n_atoms if is_per_atom(label) else torch.ones_like(n_atoms)
                     values = batch[label].reshape(int(rows.sum()), -1)
-                    counts &= ~values[rows.cumsum(0) - 1, 0].isnan()
-                batch[_structures_key(label)] = counts.nonzero()[:, 0]
-                batch[_atoms_key(label)] = counts[batch[properties.idx_m]].nonzero()[:, 0]
+                    last_rows = rows.cumsum(0) - 1
+                    is_counted &= ~values[last_rows, 0].isnan()
+                batch[_structures_key(label)] = is_counted.nonzero()[:, 0]
+                batch[_atoms_key(label)] = is_counted[batch[properties.idx_m]].nonzero()[:, 0]
         return batch
 
     def __call__(
@@ -54,7 +59,7 @@ class Comparison:
         as_served: bool,
         run: Callable[[Batch], Batch] | None = None,
     ) -> tuple[Batch, Batch]:
-        """Both in float64, and only for the rows that `select` chose.
+        """Return the predictions and the labels in float64, for the rows that `select` chose.
 
         `as_served` compares what a user would get with the database's own labels, offsets included.
         `run` stands in for calling `model`.
@@ -70,16 +75,19 @@ class Comparison:
                     f"the model gives {name!r} the shape {tuple(predicted[name].shape)}, "
                     f"but the batch's {label!r} has {tuple(labels[label].shape)}"
                 )
-            values, sizes = labels[label].view_as(predicted[name]), batch[properties.n_atoms]
+            values = labels[label].view_as(predicted[name])
+            sizes = batch[properties.n_atoms]
             weights = batch.get(weight_key(label))
             if (structures := batch.get(_structures_key(label))) is not None:
                 rows = structures if len(values) == len(sizes) else batch[_atoms_key(label)]
-                predicted[name], values = predicted[name][rows], values[rows]
+                predicted[name] = predicted[name][rows]
+                values = values[rows]
                 sizes = sizes[structures]
                 weights = None if weights is None else weights[rows]
             if weights is not None:
                 labels[weight_key(label)] = weights
-            predicted[name], labels[label] = predicted[name].double(), values
+            predicted[name] = predicted[name].double()
+            labels[label] = values
             labels[sizes_key(label)] = sizes
         if "considered_atoms" in batch:  # for SchNetPack's constraints
             labels["considered_atoms"] = batch["considered_atoms"]

@@ -1,4 +1,4 @@
-"""What a model file records about the data that the model was trained on."""
+"""A model file records the data that the model was trained on. That record is made here."""
 
 import logging
 from collections.abc import Mapping
@@ -28,16 +28,22 @@ def describe(
     targets: Mapping[str, str],
     data: CachedDataModule,
 ) -> Description:
-    """`targets` maps the model's outputs to the labels they are trained on."""
+    """Return what the model file says about `model` and its training data.
+
+    Args:
+        model: the model that is about to be trained.
+        architecture: the config that it was built from.
+        targets: for each of its outputs, the label that it is trained on.
+        data: the data of the run.
+    """
     database = data.database
     elements = _values(data.train_dataset, properties.Z)
     if elements[-1] >= N_ELEMENTS:
         raise ValueError(
             f"{data.datapath} has element {elements[-1]}; the limit is {N_ELEMENTS - 1}"
         )
-    held_out = {
-        z for part in (data.val_dataset, data.test_dataset) for z in _values(part, properties.Z)
-    }
+    held_out = set(_values(data.val_dataset, properties.Z))
+    held_out.update(_values(data.test_dataset, properties.Z))
     if unseen := sorted(held_out - set(elements)):
         log.warning(
             "%s occurs in the validation or test set, but not in the training set. Those "
@@ -56,9 +62,10 @@ def describe(
 
     units = {name: database.units.get(label) for name, label in targets.items()}
     for quantity in all_quantities(model):
-        if (energy := quantity.derivative_of) and energy not in units:
+        energy = quantity.derivative_of
+        if energy and energy not in units:
             # Its derivatives fix the energy up to a constant, and so its unit.
-            forces, stress = (units.get(name) for name in (properties.forces, properties.stress))
+            forces, stress = units.get(properties.forces), units.get(properties.stress)
             length = database.distance_unit
             units[energy] = f"{forces} {length}" if forces else f"{stress} {length}^3"
     return Description(
@@ -75,7 +82,7 @@ def describe(
 
 
 def _zero_of_energy(
-    units: Mapping[str, Any],
+    units: Mapping[str, str | None],
     targets: Mapping[str, str],
     data: CachedDataModule,
     elements: list[int],
@@ -84,13 +91,14 @@ def _zero_of_energy(
     if ENERGY.name not in units or data.train_dataset.stages.per_structure:
         return None
     label = targets.get(ENERGY.name)
-    formulas = labelled_formulas(data, label) if label else []
-    isolated = [z for z in data.database.metadata.get(ISOLATED, []) if z in elements and label]
-    return zero_of_energy(formulas, isolated, elements)
+    if not label:
+        return zero_of_energy([], [], elements)
+    isolated = [z for z in data.database.metadata.get(ISOLATED, []) if z in elements]
+    return zero_of_energy(labelled_formulas(data, label), isolated, elements)
 
 
 def conditions_in(data: CachedDataModule) -> dict[str, list[float]]:
-    """The total charges of the training set, and its spin multiplicities if it states any."""
+    """Return the total charges of the training set, and its multiplicities if it states any."""
     conditions = {properties.total_charge: [0.0]}
     for name in (properties.total_charge, properties.spin_multiplicity):
         if name in data.database.load_properties:
@@ -110,7 +118,10 @@ def adapt_representation(
 
 
 def _values(partition: Partition, key: str) -> list[Any]:
-    seen = {value for batch in partition.scan([key]) for value in torch.unique(batch[key]).tolist()}
+    """Return the distinct values of `key` in the partition, in rising order."""
+    seen = set()
+    for batch in partition.scan([key]):
+        seen.update(torch.unique(batch[key]).tolist())
     return sorted(seen)
 
 

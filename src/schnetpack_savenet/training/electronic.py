@@ -1,4 +1,4 @@
-"""Total charge and spin as inputs, where the training data has several values of them."""
+"""Total charge and spin become inputs where the training data have several values of them."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from .description import conditions_in
 
 
 def embedded(model: NeuralNetworkPotential) -> list[str]:
-    """The conditions that are inputs of `model`."""
+    """Return the names of the conditions, total charge or spin, that are inputs of `model`."""
     embeddings = getattr(model.representation, "electronic_embeddings", ())
     return [each.property_key for each in embeddings if isinstance(each, ElectronicEmbedding)]
 
@@ -20,8 +20,12 @@ def embedded(model: NeuralNetworkPotential) -> list[str]:
 def add_embeddings(
     model: NeuralNetworkPotential, architecture: dict[str, Any], data: CachedDataModule
 ) -> None:
-    """A new embedding starts at zero, so a pretrained model is not disturbed."""
-    if not follows(net := model.representation, TakesChargeAndSpin):
+    """Give `model` an embedding of each condition that varies, and record it in `architecture`.
+
+    A new embedding starts at zero, so a pretrained model is not disturbed.
+    """
+    net = model.representation
+    if not follows(net, TakesChargeAndSpin):
         return
     for name, values in conditions_in(data).items():
         if len(values) > 1 and name not in embedded(model):
@@ -35,7 +39,5 @@ def add_embeddings(
             net.electronic_embeddings.append(ElectronicEmbedding(**arguments))
             config = architecture["representation"]
             embedding = {"_target_": "schnetpack.nn.ElectronicEmbedding", **arguments}
-            config["electronic_embeddings"] = [
-                *(config.get("electronic_embeddings") or []),
-                embedding,
-            ]
+            earlier = config.get("electronic_embeddings") or []
+            config["electronic_embeddings"] = [*earlier, embedding]

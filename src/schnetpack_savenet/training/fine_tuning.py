@@ -30,10 +30,12 @@ from .zero_of_energy import labelled_formulas, zero_of_energy
 
 log = logging.getLogger(__name__)
 
-# Two zeros of energy agree if an isolated atom moves by less than the first, in eV. Without one,
-# a bound atom must move by less than the second, which leaves room for the parent's own error.
-_SAME_ISOLATED, _SAME_BOUND = 0.05, 0.5
-_FREE = 1e3  # This weight on new elements makes a fit move their references before any other.
+# Two zeros of energy agree if an isolated atom moves by less than this, in eV.
+_SAME_ISOLATED = 0.05
+# A bound atom must move by less than this, which leaves room for the parent's own error.
+_SAME_BOUND = 0.5
+# This weight on new elements makes a fit move their references before any other.
+_NEW_ELEMENT_WEIGHT = 1e3
 
 
 class Pretrained:
@@ -66,6 +68,7 @@ class Pretrained:
         return model, architecture
 
     def check(self, data: CachedDataModule) -> None:
+        """Refuse data whose cutoff or unit of length is not the parent's."""
         cutoff, unit = self.description.cutoff, self.description.distance_unit
         same_unit = to_ase(unit) == to_ase(data.database.distance_unit)
         if (data.cutoffs or [0.0]) != [cutoff] or not same_unit:
@@ -78,7 +81,8 @@ class Pretrained:
         self, model: NeuralNetworkPotential, new: Description, data: CachedDataModule
     ) -> Description:
         """Give the heads of `model`, already fitted to `data`, what the parent's heads learned."""
-        elements, zero = sorted({*new.elements, *self.description.elements}), new.zero_of_energy
+        elements = sorted({*new.elements, *self.description.elements})
+        zero = new.zero_of_energy
         why_refused = None
         for head in model.output_modules:
             old = self._counterpart(head)
@@ -133,22 +137,23 @@ class Pretrained:
         unit = to_ase(new.units.get(head.output_key))
         ratio = to_ase(self.description.units.get(old.output_key)) / unit
         head.scale.copy_(ratio * old.scale)
-        fitted, known = head.references.clone(), self.description.elements
+        fitted = head.references.clone()
+        known = self.description.elements
         head.references[known] = ratio * old.references[known]
 
         agrees = True
         if head.output_key in data.training_labels():
             added = sorted(set(new.elements).difference(known))
-            shifts = _unexplained(model, head, data, added)
+            shifts = _reference_shifts(model, head, data, added)
             if head.output_key in TOTAL_ENERGIES:
-                shared = sorted({*known} & {*new.elements})
+                shared = sorted(set(known) & set(new.elements))
                 gaps = unit * _isolated_gaps(head, old, ratio)
                 # New elements could make up for any gap, unless the compositions rule that out.
                 is_tested = len(gaps) > 0 or _constrains(data, head.output_key, added)
                 agrees = is_tested and _are_small(gaps, unit * shifts[shared])
             if not agrees:
                 head.references.copy_(fitted)
-                shifts = _unexplained(model, head, data, ())
+                shifts = _reference_shifts(model, head, data, ())
             head.references += shifts
         if agrees and follows(head, KnowsIsolatedAtoms) and follows(old, KnowsIsolatedAtoms):
             inherited = old.has_isolated & ~head.has_isolated
@@ -185,10 +190,11 @@ class Pretrained:
             if values := set(self.description.conditions[name]) - set(new.conditions.get(name, ())):
                 listed = ", ".join(f"{each:g}" for each in sorted(values))
                 messages.append(f"{data.title} states no {name} of {listed}: {grows}")
-        derivatives = {"forces", "stress"} if {*new.units} & {*TOTAL_ENERGIES} else set()
-        if lost := [
-            name for name in self.description.units if name not in {*new.units, *derivatives}
-        ]:
+        kept = set(new.units)
+        if kept.intersection(TOTAL_ENERGIES):
+            kept |= {"forces", "stress"}
+        lost = [name for name in self.description.units if name not in kept]
+        if lost:
             messages.append(f"the parent predicts {', '.join(lost)}, and this model will not")
         return messages
 
@@ -213,14 +219,15 @@ def _are_small(isolated_gaps: Tensor, bound_shifts: Tensor) -> bool:
 
 
 @torch.no_grad()
-def _unexplained(
+def _reference_shifts(
     model: NeuralNetworkPotential,
     head: HasReferences,
     data: CachedDataModule,
     new_elements: Collection[int],
 ) -> Tensor:
     """Return the least change of the references that makes the model fit the new labels."""
-    name, dtype = head.output_key, next(model.parameters()).dtype
+    name = head.output_key
+    dtype = next(model.parameters()).dtype
     batches = []
     model.eval()
     for batch in data.sample():
@@ -230,10 +237,11 @@ def _unexplained(
         batches.append(batch | {name: batch[name].flatten() - inputs[name]})
     model.train()
 
-    ease = torch.ones_like(head.references)
-    ease[list(new_elements)] = _FREE
+    element_weights = torch.ones_like(head.references)
+    element_weights[list(new_elements)] = _NEW_ELEMENT_WEIGHT
 
     def weights(batch: dict[str, Tensor]) -> Tensor:
-        return head.weights(batch) * ease[batch[properties.Z]]
+        return head.weights(batch) * element_weights[batch[properties.Z]]
 
-    return ease * fit_elements(lambda: batches, name, weights)[0]
+    shifts, _ = fit_elements(lambda: batches, name, weights)
+    return element_weights * shifts

@@ -1,4 +1,4 @@
-"""After testing, `spktrain` loads the best checkpoint as a new task and saves that. This is it."""
+"""After testing, `spktrain` loads the best checkpoint as a `FinishedTask`, and saves that."""
 
 import os
 from contextlib import suppress

@@ -1,10 +1,11 @@
-"""Losses that do not depend on how structures are divided among batches and ranks."""
+"""These losses do not depend on how structures are divided among batches and ranks."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from schnetpack.task import ModelOutput
 from torch import Tensor
 
 from ..data.cache import Batch
@@ -12,13 +13,14 @@ from ..data.cache import Batch
 
 @dataclass(frozen=True)
 class Losses:
-    """For each output, its mean loss in one batch, and the number of rows that this is over."""
+    """This holds each output's mean loss in one batch, and the number of rows in that mean."""
 
     means: list[Tensor]
     counts: list[int]
 
     @classmethod
-    def of(cls, outputs: Iterable[Any], predicted: Batch, labels: Batch) -> "Losses":
+    def of(cls, outputs: Iterable[ModelOutput], predicted: Batch, labels: Batch) -> "Losses":
+        """Return the losses of `outputs`, which are SchNetPack's `ModelOutput`s, on one batch."""
         means, counts = [], []
         for output in outputs:
             values = predicted[output.name]
@@ -30,28 +32,33 @@ class Losses:
 
     def _as_tensors(self) -> tuple[Tensor, Tensor]:
         means = torch.stack([mean.double() for mean in self.means])
-        # Filled in on the device: a copy from the host would wait for it.
+        # The counts are filled in on the device, since a copy from the host would wait for it.
         return means, torch.stack([means.new_full((), count) for count in self.counts])
 
     def share(self, strategy: Any) -> Tensor:
-        """This rank's loss, weighted so that the mean over ranks is that of their joined batch."""
-        if strategy.world_size == 1:
+        """Return this rank's loss, weighted so that the ranks' mean is their joined batch's."""
+        n_ranks = int(strategy.world_size)
+        if n_ranks == 1:
             return sum(self.means[1:], self.means[0])
         means, counts = self._as_tensors()
         totals: Tensor = strategy.reduce(counts.clone(), reduce_op="sum")
-        return (means * counts / totals.clamp(min=1)).sum() * int(strategy.world_size)
+        return (means * counts / totals.clamp(min=1)).sum() * n_ranks
 
     def sums(self) -> Tensor:
-        """(2, n_outputs), to be added up over batches and ranks and given to `mean`."""
+        """Return totals and counts, (2, n_outputs), to add up over batches and ranks for `mean`."""
         means, counts = self._as_tensors()
         return torch.stack([means.detach() * counts, counts])
 
     @staticmethod
     def mean(sums: Tensor) -> Tensor:
-        return (sums[0] / sums[1].clamp(min=1)).sum()
+        """Return the loss of all the batches whose `sums` were added up."""
+        totals, counts = sums
+        return (totals / counts.clamp(min=1)).sum()
 
 
 class _Touch(torch.autograd.Function):
+    """This passes a loss through, and gives the parameters a gradient of zero."""
+
     @staticmethod
     def forward(ctx: Any, loss: Tensor, *parameters: Tensor) -> Tensor:
         ctx.parameters = parameters
@@ -65,6 +72,6 @@ class _Touch(torch.autograd.Function):
 
 
 def touching(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-    """`loss`, with a gradient for every parameter, if only zero. DDP waits for all of them."""
+    """Return `loss` with a gradient, if only zero, for every parameter. DDP waits for them all."""
     touched: Tensor = _Touch.apply(loss, *parameters)
     return touched

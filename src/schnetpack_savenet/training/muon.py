@@ -1,4 +1,4 @@
-"""Muon for the hidden matrices and AdamW for the rest, as one optimiser.
+"""One optimiser applies Muon to the hidden matrices, and AdamW to the rest.
 
 `torch.optim.Muon` works matrix by matrix in bfloat16, which most processors only emulate (50 times
 slower than float32 on an AMD Zen 3). This one joins all matrices of a shape into one batch.
@@ -14,17 +14,23 @@ from torch.optim.adamw import adamw
 
 from ..replay.graph import Replayed
 
-# The quintic of Jordan et al. (2024): it drives singular values to about 1 in a few steps.
+# This quintic of Jordan et al. (2024) drives singular values to about 1 in a few steps.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 # Narrower matrices are maps from the radial basis or the frame, or to an output.
 _MIN_SIDE = 32
 
 
 def orthogonalize(matrices: Tensor, steps: int) -> Tensor:
-    """(n, rows, columns) -> matrices with the same singular vectors, and singular values near 1."""
+    """Return matrices with the same singular vectors, and with singular values near 1.
+
+    Args:
+        matrices: (n, rows, columns).
+        steps: the number of Newton-Schulz iterations.
+    """
     a, b, c = _NEWTON_SCHULZ
     norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
-    x, wide = matrices / norms.clamp(min=1e-20), matrices.shape[1] <= matrices.shape[2]
+    x = matrices / norms.clamp(min=1e-20)
+    wide = matrices.shape[1] <= matrices.shape[2]
     for _ in range(steps):
         gram = x @ x.mT if wide else x.mT @ x  # whichever is smaller
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
@@ -34,7 +40,15 @@ def orthogonalize(matrices: Tensor, steps: int) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Takes named parameters. Updates are scaled so that one learning rate suits both kinds."""
+    """This optimiser scales Muon's updates so that one learning rate suits AdamW's as well.
+
+    Args:
+        params: the parameters with their names, which help to tell the hidden matrices.
+        lr: the learning rate.
+        weight_decay: that of the hidden matrices. The other parameters have none.
+        momentum: that of the hidden matrices.
+        steps: the number of Newton-Schulz iterations in each update.
+    """
 
     def __init__(
         self,
@@ -56,28 +70,40 @@ class Muon(torch.optim.Optimizer):
         self._replays: dict[object, Replayed] = {}  # on a GPU, a hundred launches less for a step
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = None if closure is None else torch.enable_grad()(closure)()
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
         with torch.no_grad():
             for group in self.param_groups:
-                if used := [p for p in group["params"] if p.grad is not None]:
-                    (self._muon if group["muon"] else self._adamw)(group, used)
+                used = [p for p in group["params"] if p.grad is not None]
+                if not used:
+                    continue
+                if group["muon"]:
+                    self._muon(group, used)
+                else:
+                    self._adamw(group, used)
         return loss
 
     def _state(self, name: str, parameters: list[Tensor]) -> list[Tensor]:
+        """Return the state `name` of each parameter, which starts at zero."""
         for parameter in parameters:
             if name not in self.state[parameter]:
-                count = torch.zeros((), dtype=torch.float32, device=parameter.device)
-                self.state[parameter][name] = (
-                    count if name == "step" else torch.zeros_like(parameter)
-                )
+                if name == "step":
+                    initial = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                else:
+                    initial = torch.zeros_like(parameter)
+                self.state[parameter][name] = initial
         return [self.state[parameter][name] for parameter in parameters]
 
     def _muon(self, group: dict[str, Any], parameters: list[Any]) -> None:
-        grads, velocities = [p.grad for p in parameters], self._state("velocity", parameters)
+        grads = [p.grad for p in parameters]
+        velocities = self._state("velocity", parameters)
         torch._foreach_lerp_(velocities, grads, 1 - group["momentum"])
         lookahead = torch.stack(grads)
         torch._foreach_lerp_(lookahead.unbind(), velocities, group["momentum"])
-        if (key := (lookahead.shape, lookahead.device, group["steps"])) not in self._replays:
+        key = lookahead.shape, lookahead.device, group["steps"]
+        if key not in self._replays:
             function = partial(orthogonalize, steps=group["steps"])
             self._replays[key] = Replayed("Replaying Muon as a CUDA graph", function, lookahead)
         updates = self._replays[key](lookahead)

@@ -1,7 +1,8 @@
-"""A model's forward and backward passes as two CUDA graphs, with the loss left between them."""
+"""A model's forward and backward passes run as two CUDA graphs, with the loss between them."""
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
@@ -17,12 +18,13 @@ from ..replay.padding import Padded, Sizes
 
 
 class _Passes:
-    """The graphs for batches that fit in `room`."""
+    """This holds the two graphs, for batches that fit in `room`."""
 
     def __init__(
         self, model: NeuralNetworkPotential, names: Sequence[str], batch: Batch, room: Sizes
     ) -> None:
-        self.padded, self.n_checks = Padded(batch, room, model.representation.cutoff), 0
+        self.padded = Padded(batch, room, model.representation.cutoff)
+        self.n_checks = 0
         self.progress = {PROGRESS: batch[PROGRESS].clone()} if PROGRESS in batch else {}
         self.cotangents: list[Tensor] = []
         named = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -32,6 +34,7 @@ class _Passes:
         self.graph = Graph(self.parameters[0].device, forward, partial(_backward, self.cotangents))
 
     def load(self, batch: Batch) -> None:
+        """Copy `batch` into the graphs' inputs. The first batches also check the graphs."""
         self.padded.load(batch)
         for key, value in self.progress.items():
             value.copy_(batch[key])
@@ -51,7 +54,7 @@ def _forward(
     inputs: Batch,
     _: None,
 ) -> tuple[list[Tensor], list[Tensor]]:
-    # New leaves on the same memory: DDP has tied the parameters themselves to another stream.
+    # These are new leaves on the same memory, since DDP has tied the parameters to another stream.
     leaves = {name: parameter.detach().requires_grad_() for name, parameter in named.items()}
     device = next(iter(leaves.values())).device
     with torch.autocast(device.type, enabled=autocasting(device), cache_enabled=False):
@@ -63,20 +66,24 @@ def _forward(
 def _backward(
     cotangents: list[Tensor], forward: tuple[list[Tensor], list[Tensor]]
 ) -> tuple[Tensor, list[bool]]:
-    """The gradients in one tensor, and which parameters have one."""
+    """Return the gradients in one tensor, and which parameters have one."""
     outputs, leaves = forward
     if not cotangents:  # in the run that comes before the recording
         cotangents += [torch.zeros_like(output) for output in outputs]
     with full_precision(leaves[0]):
         grads = torch.autograd.grad(outputs, leaves, cotangents, allow_unused=True)
-    return torch.cat([g.flatten() for g in grads if g is not None]), [g is not None for g in grads]
+    joined = torch.cat([grad.flatten() for grad in grads if grad is not None])
+    return joined, [grad is not None for grad in grads]
 
 
 class _Replay(torch.autograd.Function):
+    """This makes the two graphs one operation of autograd."""
+
     @staticmethod
     def forward(ctx: Any, passes: _Passes, *parameters: Tensor) -> tuple[Tensor, ...]:
         ctx.passes = passes
-        return tuple(passes.padded.trim(each.detach()).clone() for each in passes.graph.play(0)[0])
+        outputs, _ = passes.graph.play(0)
+        return tuple(passes.padded.trim(each.detach()).clone() for each in outputs)
 
     @staticmethod
     @once_differentiable
@@ -85,15 +92,20 @@ class _Replay(torch.autograd.Function):
         for fixed, given in zip(passes.cotangents, cotangents, strict=True):
             passes.padded.trim(fixed.zero_()).copy_(given)
         joined, used = passes.graph.play(1)
-        pairs = list(zip(passes.parameters, used, strict=True))
-        # Copied, since a parameter keeps its gradient while those of several batches add up.
-        pieces = iter(joined.clone().split([p.numel() for p, has in pairs if has]))
-        return None, *(next(pieces).view_as(p) if has else None for p, has in pairs)
+        sizes = [parameter.numel() for parameter in compress(passes.parameters, used)]
+        # It is copied, since a parameter keeps its gradient while those of several batches add up.
+        pieces = iter(joined.clone().split(sizes))
+        grads = []
+        for parameter, is_used in zip(passes.parameters, used, strict=True):
+            grads.append(next(pieces).view_as(parameter) if is_used else None)
+        return None, *grads
 
 
 class ReplayedModel:
-    """Gives the outputs `names` of a `replayable` model. Each call needs its backward pass before
-    the next. A batch that outgrows the graphs, or the end of the direction noise, records new ones.
+    """This gives the outputs `names` of a `replayable` model, by CUDA graphs.
+
+    Each call needs its backward pass before the next. A batch that outgrows the graphs, or the end
+    of the direction noise, records new ones.
     """
 
     def __init__(self, model: NeuralNetworkPotential, names: Sequence[str]) -> None:
@@ -113,8 +125,10 @@ class ReplayedModel:
         return outputs
 
     def _passes_for(self, batch: Batch) -> _Passes:
-        if not (sizes := Sizes.of(batch)).fits(self._room):
-            self._passes, self._room = None, Sizes(*map(max, sizes.with_room(), self._room))
+        sizes = Sizes.of(batch)
+        if not sizes.fits(self._room):
+            self._passes = None
+            self._room = Sizes(*map(max, sizes.with_room(), self._room))
         if self._passes is None or bool(self._passes.progress) != (PROGRESS in batch):
             self._passes = None  # frees the old graphs first
             self._passes = _Passes(self.model, self.names, batch, self._room)

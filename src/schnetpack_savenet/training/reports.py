@@ -1,4 +1,4 @@
-"""What a run says of itself: its learning curve, and its errors on the test set."""
+"""A run reports its learning curve, and its errors on the test set."""
 
 import json
 from collections import defaultdict
@@ -14,13 +14,21 @@ from .run_folder import METRICS
 
 
 class LearningCurve:
+    """This collects the losses of a run.
+
+    Attributes:
+        history: for each validation, the step, the mean training loss since the one before, and
+            the validation loss.
+    """
+
     def __init__(self) -> None:
         self.history: list[list[float]] = []
         self._total: Tensor | float = 0.0
         self._count = 0
 
     def add_training(self, loss: Tensor) -> None:
-        self._total, self._count = self._total + loss.detach(), self._count + 1
+        self._total = self._total + loss.detach()
+        self._count += 1
 
     def add_validation(self, step: int, loss: Tensor) -> None:
         if self._count:
@@ -33,6 +41,8 @@ class LearningCurve:
 
 
 class TestErrors:
+    """This collects the errors of each output on the test set."""
+
     def __init__(self) -> None:
         self._errors: dict[str, SampledErrors] = defaultdict(SampledErrors)
 
@@ -44,6 +54,7 @@ class TestErrors:
         return {name: errors.summary() for name, errors in self._errors.items()}
 
     def write(self, units: Mapping[str, str | None], plot: bool) -> None:
+        """Write `metrics.json` in the current folder, and with `plot` also `errors.png`."""
         report = {name: {**each, "unit": units[name]} for name, each in self.summary().items()}
         with atomic_write(METRICS) as draft:
             draft.write_text(json.dumps(report, indent=2) + "\n")

@@ -22,11 +22,27 @@ _GLOBAL_GROUPS = {
 }
 # These do not shape the trained model.
 _INCIDENTAL = (
-    *("run", "logger", "print_config", "task.plots", "task.trusted", "callbacks.lr_monitor"),
-    *("data.num_workers", "data.num_val_workers", "data.num_test_workers", "data.data_workdir"),
-    *("data.datapath", "data.test_datapath", "data.root", "data.import_dir", "data.launch_dir"),
-    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.profiler"),
-    *("trainer.accelerator", "trainer.cache_dir", "trainer.log_every_n_steps"),
+    "run",
+    "logger",
+    "print_config",
+    "task.plots",
+    "task.trusted",
+    "callbacks.lr_monitor",
+    "data.num_workers",
+    "data.num_val_workers",
+    "data.num_test_workers",
+    "data.data_workdir",
+    "data.datapath",
+    "data.test_datapath",
+    "data.root",
+    "data.import_dir",
+    "data.launch_dir",
+    "trainer.enable_progress_bar",
+    "trainer.enable_model_summary",
+    "trainer.profiler",
+    "trainer.accelerator",
+    "trainer.cache_dir",
+    "trainer.log_every_n_steps",
     "model.representation.backend",
 )
 _ABSENT = object()
@@ -39,16 +55,20 @@ def resumed(
 
     Interpolations stay as they are, so that a new `globals.lr` reaches the optimiser.
     """
-    config, before, now = copy.deepcopy(stored), _get(stored, CHOICES), _get(fresh, CHOICES)
+    config = copy.deepcopy(stored)
+    before, now = _get(stored, CHOICES), _get(fresh, CHOICES)
     keys = list(_OF_THE_LAUNCH)
     for override in OverridesParser.create().parse_overrides(list(overrides)):
         key = override.key_or_group
         if key.split("/")[0].split(".")[0] == "hydra":
             continue
         if key in _GLOBAL_GROUPS:
-            marks = _GLOBAL_GROUPS[key]
-            is_same = all(_get(stored, mark) == _get(fresh, mark) for mark in marks)
-            if not (before.get(key) == now.get(key) if before else is_same):
+            if before:
+                is_same = before.get(key) == now.get(key)
+            else:
+                marks = _GLOBAL_GROUPS[key]
+                is_same = all(_get(stored, mark) == _get(fresh, mark) for mark in marks)
+            if not is_same:
                 raise ValueError(f"it was begun with another {key} than {now.get(key)}")
         elif key in now:  # a group, whose files may have changed since without the user's knowing
             if not before or before.get(key) != now[key]:
@@ -93,6 +113,7 @@ def _is_under(key: str, parents: Iterable[str]) -> bool:
 
 
 def _leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each plain value of a nested config, with its dotted key."""
     if isinstance(config, list) and any(isinstance(item, dict) for item in config):
         config = dict(enumerate(config))
     if not isinstance(config, dict):
@@ -127,6 +148,7 @@ def _put(config: Any, key: str, value: Any) -> None:
 
 
 def _copy(source: dict[str, Any], target: dict[str, Any], key: str) -> None:
+    """Copy a dotted key, or the whole section above it where `target` lacks that section."""
     parent = key.rpartition(".")[0]
     if parent and not isinstance(_get(target, parent), dict | list):
         _copy(source, target, parent)

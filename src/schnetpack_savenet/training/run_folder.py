@@ -22,7 +22,8 @@ from .run_config import CHOICES, differences, plain, resumed
 
 log = logging.getLogger(__name__)
 
-CONFIG, SPLIT = "config.yaml", "split.npz"
+CONFIG = "config.yaml"
+SPLIT = "split.npz"
 METRICS = "metrics.json"  # Only a finished run has it.
 # A resumed run's config waits under this name until it has trained something.
 _PENDING = ".config.pending.yaml"
@@ -30,10 +31,10 @@ _NEW_RUN = "choose another run.id"
 
 
 class RunFolder(Callback):
-    """This Hydra callback claims the folder, decides whether to begin, resume or stop, and reports
-    a user's mistake in one line.
+    """This Hydra callback claims the folder, and decides whether to begin, resume or stop.
 
-    Hydra turns an exception in a callback into a warning, so this one stops by `SystemExit`.
+    It also reports a user's mistake in one line. Hydra turns an exception in a callback into a
+    warning, so this one stops by `SystemExit`.
     """
 
     def __init__(self) -> None:
@@ -41,7 +42,7 @@ class RunFolder(Callback):
         self._is_sweep = False
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
-        """Hydra goes on with this very `config`, so a resumed run's own can take its place."""
+        """Start a single run. Hydra goes on with this `config`, so a stored one can replace it."""
         HydraConfig.instance().set_config(config)  # for ${hydra:...}, which it sets up only later
         self._start(config, Path(config.hydra.run.dir), can_restore=True)
 
@@ -144,6 +145,7 @@ def _checkpoint(folder: Path, given: str | None) -> str | None:
 def _resume(
     config: DictConfig, folder: Path, checkpoint: str, can_restore: bool, is_first_rank: bool
 ) -> None:
+    """Note the resumed run's config as pending, and with `can_restore` put it into `config`."""
     stored, fresh = _stored(folder / CONFIG), plain(config)
     try:
         own = resumed(stored, fresh, config.hydra.overrides.task) if can_restore else fresh
@@ -154,7 +156,8 @@ def _resume(
     if is_first_rank:
         with atomic_write(folder / _PENDING) as draft:
             OmegaConf.save(OmegaConf.create(own), draft)
-        if kept := [key for key, (old, _) in differences(own, fresh).items() if old is not None]:
+        kept = [key for key, (old, _) in differences(own, fresh).items() if old is not None]
+        if kept:
             print(f"From the run's own {CONFIG}, in place of today's defaults: {', '.join(kept)}")
     if can_restore:
         own["run"]["ckpt_path"] = checkpoint
@@ -166,6 +169,7 @@ def _resume(
 
 
 def _stored(path: Path) -> dict[str, Any]:
+    """Read the config that a run has written, and refuse any other file."""
     try:
         config: Any = OmegaConf.load(path)
         if "run" in config and "model" in config:

@@ -1,4 +1,4 @@
-"""Schedules that follow the length of a run, whether that is set in epochs, steps or time."""
+"""A schedule follows the length of a run, whether that is set in epochs, steps or time."""
 
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Timer
@@ -6,7 +6,7 @@ from torch.optim import Optimizer
 
 
 def progress(trainer: Trainer, steps_ahead: float = 0.0) -> float:
-    """How much of the run is done, from 0 to 1, by whichever of its limits is nearest."""
+    """Return how much of the run is done, from 0 to 1, by whichever of its limits is nearest."""
     total = trainer.estimated_stepping_batches
     done = (trainer.global_step + steps_ahead) / total if total > 0 else 0.0
     for timer in trainer.callbacks:  # type: ignore[attr-defined]
@@ -27,6 +27,7 @@ class WarmupDecay:
         self.peaks = [group["lr"] for group in optimizer.param_groups]
 
     def move_to(self, done: float) -> None:
+        """Set the learning rate for the point at which the fraction `done` of the run is over."""
         factor = done / self.warmup if done < self.warmup else (1 - done) / (1 - self.warmup)
         for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
             group["lr"] = factor * peak

@@ -1,4 +1,4 @@
-"""Targets that the data may have on all structures, on some, or on none."""
+"""The data may have labels for a target on all structures, on some, or on none."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -17,19 +17,23 @@ from ..protocols import OptionalHead, follows
 
 
 def sizes_key(name: str) -> str:
-    """Where the task leaves the sizes of the structures that have the label `name`."""
+    """Return where the task leaves the sizes of the structures that have the label `name`."""
     return f"{name}{properties.n_atoms}"
 
 
 class Target(ModelOutput):
-    """A property that is trained if the data has it, by the mean length of its error.
+    """This property is trained if the data have it, by the mean length of its error.
 
     The length of a vector's or tensor's error, unlike the sum over its components, does not depend
     on how the structure is turned.
+
+    Args:
+        name: that of the model's output, and of its label.
+        loss_weight: the factor on this part of the loss.
+        per_atom: whether to divide each structure's error by its number of atoms.
     """
 
     def __init__(self, name: str, loss_weight: float = 1.0, per_atom: bool = False) -> None:
-        """`per_atom` divides each structure's error by its number of atoms."""
         super().__init__(name, loss_weight=loss_weight, metrics={"mae": MeanAbsoluteError()})
         self.per_atom = per_atom
 
@@ -43,9 +47,12 @@ class Target(ModelOutput):
         return self.loss_weight * lengths.mean()
 
 
-def trainable(outputs: Sequence[Any], labels: Collection[str]) -> list[Any]:
-    """`outputs` without the `Target`s that have no labels or no weight."""
-    kept = [o for o in outputs if not isinstance(o, Target) or (o.name in labels and o.loss_weight)]
+def trainable(outputs: Sequence[ModelOutput], labels: Collection[str]) -> list[ModelOutput]:
+    """Return `outputs` without the `Target`s that have no labels or no weight."""
+    kept = []
+    for output in outputs:
+        if not isinstance(output, Target) or (output.name in labels and output.loss_weight):
+            kept.append(output)
     if not kept:
         raise ValueError(
             f"the data has {', '.join(labels)}, and none of {', '.join(o.name for o in outputs)}"
@@ -57,7 +64,8 @@ def drop_idle_heads(
     model: NeuralNetworkPotential, architecture: dict[str, Any], names: set[str]
 ) -> dict[str, Any]:
     """Leave `model` the heads that the outputs `names` need, and return its new architecture."""
-    architecture, wanted = copy.deepcopy(architecture), set(names)
+    architecture = copy.deepcopy(architecture)
+    wanted = set(names)
     heads, configs = [], []
     # A head may need those before it, as forces need the energy.
     for head, config in zip(

@@ -1,4 +1,4 @@
-"""SchNetPack's training task, with checkpoints of plain data and exact resumption."""
+"""This is SchNetPack's training task, with checkpoints of plain data and exact resumption."""
 
 import copy
 import os
@@ -40,12 +40,17 @@ from .targets import Target, drop_idle_heads, trainable
 
 
 class Task(AtomisticTask):
-    """Trains `model`, and validates, tests and saves `averaged`, a running average of it.
+    """This trains `model`, and validates, tests and saves `averaged`, a running average of it.
 
-    It takes the arguments of `schnetpack.AtomisticTask`; `architecture`, the config that `model`
-    was built from, which goes into the model file; `pretrained`, a model to start from;
-    `trusted`, the names of classes of your own that only `pretrained` has; `electronic_inputs`,
-    whether a charge or spin that varies becomes an input; and `plots`.
+    Args:
+        model: the network to train.
+        outputs: SchNetPack's `ModelOutput`s or our `Target`s, or their configs.
+        architecture: the config that `model` was built from, which goes into the model file.
+        pretrained: a model to start from.
+        electronic_inputs: whether a charge or spin that varies becomes an input.
+        plots: whether to plot the learning curve and the test errors.
+        trusted: the names of classes of your own that only `pretrained` has.
+        options: the other arguments of `schnetpack.AtomisticTask`.
     """
 
     description: Description
@@ -66,8 +71,11 @@ class Task(AtomisticTask):
         # Hydra must not instantiate `architecture`, so it leaves `outputs` to us as well.
         outputs = [hydra.utils.instantiate(o) if isinstance(o, dict) else o for o in outputs]
         super().__init__(model, outputs, **options)
-        self.architecture, self.pretrained = portable(architecture), pretrained
-        self.electronic_inputs, self.plots, self._curve = electronic_inputs, plots, LearningCurve()
+        self.architecture = portable(architecture)
+        self.pretrained = pretrained
+        self.electronic_inputs = electronic_inputs
+        self.plots = plots
+        self._curve = LearningCurve()
         self.average_decay = 0.0  # set by the WeightAverage callback
         self.schedule: Any = None
         self._replayed: ReplayedModel | None = None
@@ -78,7 +86,7 @@ class Task(AtomisticTask):
         self._stored_objective: object = None
 
     def save_hyperparameters(self, *args: Any, **kwargs: Any) -> None:
-        """Nothing: the base class would pickle the model into every checkpoint."""
+        """Do nothing, since the base class would pickle the model into every checkpoint."""
 
     @property
     def _data(self) -> CachedDataModule:
@@ -87,7 +95,7 @@ class Task(AtomisticTask):
 
     @property
     def data_transforms(self) -> list[nn.Module]:
-        """What the model would otherwise work out for every batch."""
+        """These transforms do once what the model would otherwise work out for every batch."""
         return [] if self.pretrained else list(needs_of(self.model.representation).transforms)
 
     def setup(self, stage: str | None = None) -> None:
@@ -96,11 +104,12 @@ class Task(AtomisticTask):
         self._data.finish_batch = self._comparison.select
 
     def _prepare(self, data: CachedDataModule) -> None:
-        start = None
+        """Settle all that the data decide: the targets, the inputs and the model's offsets."""
+        parent = None
         if self.pretrained:
-            start = Pretrained(self.pretrained, data.launch_dir, self._trusted)
-            start.check(data)
-            self.model, self.architecture = start.adopt(self.architecture)
+            parent = Pretrained(self.pretrained, data.launch_dir, self._trusted)
+            parent.check(data)
+            self.model, self.architecture = parent.adopt(self.architecture)
         self._choose_targets(data)
         if self.electronic_inputs:
             add_embeddings(self.model, self.architecture, data)
@@ -110,11 +119,11 @@ class Task(AtomisticTask):
         adapt_representation(self.model, self.architecture, data)
         self.description = describe(self.model, self.architecture, self._targets, data)
         self.model.initialize_transforms(data)
-        if start:
-            self.description = start.hand_over(self.model, self.description, data)
+        if parent:
+            self.description = parent.hand_over(self.model, self.description, data)
         self.averaged = copy.deepcopy(self.model).requires_grad_(False)
         # What follows the progress, such as direction noise, would disturb a trained model.
-        self._progress_until = 0 if start else needs_of(self.model.representation).progress_until
+        self._progress_until = 0 if parent else needs_of(self.model.representation).progress_until
 
     def _choose_targets(self, data: CachedDataModule) -> None:
         if any(isinstance(output, Target) for output in self.outputs):
@@ -127,7 +136,8 @@ class Task(AtomisticTask):
             for output in self.outputs
             if not isinstance(output, UnsupervisedModelOutput)
         }
-        if not data.train_dataset.stages.per_structure:  # those might make labels
+        # A scan refuses a label that the data lack, unless a transform might still make it.
+        if not data.train_dataset.stages.per_structure:
             next(data.scan(list(self._targets.values())))
 
     # Steps
@@ -136,7 +146,7 @@ class Task(AtomisticTask):
         self, model: NeuralNetworkPotential, batch: Batch, subset: str
     ) -> tuple[Batch, Batch]:
         if subset == "train":
-            predicted, labels = self._comparison(model, batch, False, self._replayed)
+            predicted, labels = self._comparison(model, batch, as_served=False, run=self._replayed)
         else:  # in the precision that the model will be served in
             with torch.set_grad_enabled(self.grad_enabled), full_precision(batch[properties.R]):
                 predicted, labels = self._comparison(model, batch, as_served=subset == "test")
@@ -144,8 +154,10 @@ class Task(AtomisticTask):
         return predicted, labels
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        if self._progress_until and (done := progress(self.trainer)) < self._progress_until:
-            batch[PROGRESS] = batch[properties.R].new_full((), done)
+        if self._progress_until:
+            done = progress(self.trainer)
+            if done < self._progress_until:
+                batch[PROGRESS] = batch[properties.R].new_full((), done)
         if isinstance(self.schedule, WarmupDecay):
             self.schedule.move_to(progress(self.trainer, steps_ahead=0.5))
 
@@ -158,19 +170,19 @@ class Task(AtomisticTask):
             self.log("train_loss", mean)
             self.log_metrics(predicted, labels, "train")
         if self.trainer.world_size > 1:
-            loss = touching(loss, self._parameter_pairs[1])
+            loss = touching(loss, self._raw_parameters)
         return loss
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         # Forces make the positions require a gradient too, which nothing would use.
-        loss.backward(inputs=[p for p in self._parameter_pairs[1] if p.requires_grad])
+        loss.backward(inputs=[p for p in self._raw_parameters if p.requires_grad])
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
         # Early on the average is shorter, so that it forgets the initial weights.
         decay = min(self.average_decay, self.global_step / (self.global_step + 9))
         with torch.no_grad():
-            torch._foreach_lerp_(*self._parameter_pairs, 1 - decay)
+            torch._foreach_lerp_(self._averaged_parameters, self._raw_parameters, 1 - decay)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         predicted, labels = self._compare(self.averaged, batch, "val")
@@ -185,7 +197,8 @@ class Task(AtomisticTask):
     # Epochs
 
     def on_train_start(self) -> None:
-        self._parameter_pairs = list(self.averaged.parameters()), list(self.model.parameters())
+        self._averaged_parameters = list(self.averaged.parameters())
+        self._raw_parameters = list(self.model.parameters())
         if graph.available(self.device) and replayable(self.model):
             self._replayed = ReplayedModel(self.model, [each.name for each in self.outputs])
 
@@ -198,8 +211,9 @@ class Task(AtomisticTask):
         # Then dropout and random transforms do not depend on where the run was resumed.
         entropy = [self._data.seed, self.current_epoch, self.global_rank]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        for set_seed in (random.seed, np.random.seed, torch.manual_seed):
-            set_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        torch.manual_seed(seed)
 
     def on_validation_model_eval(self) -> None:
         for averaged, raw in zip(self.averaged.buffers(), self.model.buffers(), strict=True):
@@ -208,13 +222,14 @@ class Task(AtomisticTask):
 
     def on_validation_epoch_end(self) -> None:
         if self._validation:
-            sums, self._validation = torch.stack(self._validation).sum(dim=0), []
+            sums = torch.stack(self._validation).sum(dim=0)
+            self._validation = []
             loss = Losses.mean(self.trainer.strategy.reduce(sums, reduce_op="sum"))
             self.log("val_loss", loss, prog_bar=True, sync_dist=True)
             self._curve.add_validation(self.global_step, loss)
 
     def on_train_epoch_end(self) -> None:
-        # Stepped here, because Lightning would do it only after the checkpoint is written.
+        # The schedule steps here, since Lightning would do it only after writing the checkpoint.
         if isinstance(self.schedule, ReduceLROnPlateau):
             if self.schedule_monitor in self.trainer.callback_metrics:
                 self.schedule.step(float(self.trainer.callback_metrics[self.schedule_monitor]))
@@ -280,15 +295,17 @@ class Task(AtomisticTask):
                     f"the checkpoint was trained with another {field}: {before}, not {now}. "
                     "Leave out what was typed anew, or choose another run.id"
                 )
-        self.description, self._stored_objective = stored, checkpoint.get("objective")
+        self.description = stored
+        self._stored_objective = checkpoint.get("objective")
         checkpoint["state_dict"] = upgrade_weights(checkpoint["state_dict"])
         self._apply_new_settings(checkpoint)
         self._schedule_state = checkpoint.get("schedule")
         self._curve.history = checkpoint.get("learning_curve", [])
 
     def _apply_new_settings(self, checkpoint: dict[str, Any]) -> None:
-        """The optimiser's stored state would bring back the rate and decay of the first command."""
-        settings, before = dict(self.optimizer_kwargs), checkpoint.get("initial_lr")
+        """Put the present rate and decay into the optimiser's state, which has the old ones."""
+        settings = dict(self.optimizer_kwargs)
+        before = checkpoint.get("initial_lr")
         rate = settings.pop("lr", None)
         settings.pop("fused", None)
         for state in checkpoint.get("optimizer_states", ()):
@@ -300,7 +317,10 @@ class Task(AtomisticTask):
     def _objective(self) -> list[str]:
         """Describe the loss. Values of the loss can be compared only while this stays the same."""
         traits = "name", "loss_weight", "loss_fn", "per_atom"
-        return [repr([getattr(each, name, None) for name in traits]) for each in self.outputs]
+        terms = []
+        for output in self.outputs:
+            terms.append(repr([getattr(output, name, None) for name in traits]))
+        return terms
 
     @property
     def has_new_objective(self) -> bool:

@@ -1,10 +1,10 @@
-"""Lightning's trainer, set up so that SchNetPack's data modules and checkpoints work."""
+"""This is Lightning's trainer, set up so that SchNetPack's data modules and checkpoints work."""
 
 import logging
 import signal
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ _NEEDLESS_WARNINGS = (
 
 
 class _SafeCheckpointIO(TorchCheckpointIO):
+    """This writes checkpoints atomically, and reads them without running code."""
+
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
         # Lightning's own draft is in the system's temporary folder, often on another disk.
         save_archive(checkpoint, path)
@@ -59,7 +61,7 @@ class _StepWatch(pl.Callback):
 
 
 class Trainer(pl.Trainer):
-    """Serves any `AtomsDataModule` through a `CachedDataModule`, and writes checkpoints by rename.
+    """This trainer caches any `AtomsDataModule`, and writes its checkpoints atomically.
 
     Args:
         launch_dir: where relative paths start, since Hydra changes into the run's folder.
@@ -76,7 +78,8 @@ class Trainer(pl.Trainer):
         **options: Any,
     ) -> None:
         given = {name: options.pop(name, None) for name in ("max_epochs", "max_steps", "max_time")}
-        options |= {k: v for k, v in given.items() if v is not None} or default_length or {}
+        length = {name: value for name, value in given.items() if value is not None}
+        options |= length or default_length or {}
         if options.keys() & given.keys():
             options.setdefault("max_epochs", -1)
         if options.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
@@ -94,13 +97,16 @@ class Trainer(pl.Trainer):
         self._cached: CachedDataModule | None = None
 
     def fit(self, *args: Any, **options: Any) -> None:
+        """Train. If the run was finished already, warn, or refuse where its settings changed."""
         self._call(super().fit, args, options)
         if self._steps.has_trained or not self.global_step:
             return
-        changes = pending_changes() if self.is_global_zero else {}
+        changes = {}
         if self.is_global_zero:
+            changes = pending_changes()
             settle_config(has_trained=False)
-        if changes := self.strategy.broadcast(changes):
+        changes = self.strategy.broadcast(changes)
+        if changes:
             listed = "; ".join(
                 f"{key} was {old}, and is {new}" for key, (old, new) in changes.items()
             )
@@ -116,7 +122,10 @@ class Trainer(pl.Trainer):
     def test(self, *args: Any, **options: Any) -> Any:
         return self._call(super().test, args, options)
 
-    def _call(self, method: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def _call(
+        self, method: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        """Call a method of Lightning's trainer, with the data module replaced by a cached one."""
         path = options.get("ckpt_path")
         if path and not Path(path).exists() and Path(self._launch_dir, path).is_file():
             options["ckpt_path"] = Path(self._launch_dir, path)
@@ -126,12 +135,15 @@ class Trainer(pl.Trainer):
             for message in _NEEDLESS_WARNINGS:
                 warnings.filterwarnings("ignore", message)
             try:
-                return method(*map(wrap, args), **{k: wrap(v) for k, v in options.items()})
+                args = tuple(wrap(each) for each in args)
+                options = {name: wrap(value) for name, value in options.items()}
+                return method(*args, **options)
             except SIGTERMException:  # with which Lightning would exit as if all were done
                 print("Stopped by SIGTERM. Repeat the command to resume the run.", file=sys.stderr)
                 sys.exit(128 + signal.SIGTERM)
 
-    def _wrap(self, argument: Any, first: Sequence[Any]) -> Any:
+    def _wrap(self, argument: Any, first: Sequence[torch.nn.Module]) -> Any:
+        """Return a data module as a `CachedDataModule`, and any other argument as it is."""
         if not isinstance(argument, AtomsDataModule):
             return argument
         if self._cached is None or self._cached.source is not argument:

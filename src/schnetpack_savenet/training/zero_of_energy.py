@@ -41,7 +41,8 @@ def zero_of_energy(
         rows = np.array([counts_of(each) for each in (*formulas, *atoms)], int)
         basis = _independent(np.zeros((0, _N_COLUMNS), int), rows.reshape(-1, _N_COLUMNS))
         with_each_atom = _independent(basis, np.eye(_N_COLUMNS, dtype=int)[list(elements)])
-        formulas = None if len(with_each_atom) == len(basis) else [_formula(row) for row in basis]
+        fixes_every_element = len(with_each_atom) == len(basis)
+        formulas = None if fixes_every_element else [_formula(row) for row in basis]
     return {"formulas": formulas, "isolated_atoms": atoms}
 
 
