@@ -1,1 +1,1 @@
-"""Model files, and predictions from them."""
+"""This package reads and writes model files, and makes predictions from them."""

@@ -1,4 +1,4 @@
-"""Building a model from the `model` section of its config, without running the config's code.
+"""A model is built from the `model` section of its config, without running the config's code.
 
 Hydra would import and call any name that a config holds. Here a name has to be on a fixed list of
 network modules, whose constructors do nothing but make tensors.
@@ -61,7 +61,7 @@ def _find(target: str, classes: Collection[type]) -> type | None:
 
 
 def portable(config: Any) -> Any:
-    """`config` with public class names, and without the back end, which is a run-time choice."""
+    """Return `config` with public class names, and without the back end, a run-time choice."""
     if isinstance(config, list):
         return [portable(item) for item in config]
     if not isinstance(config, dict):
@@ -74,7 +74,12 @@ def portable(config: Any) -> Any:
 
 
 def build(config: Any, trusted: Collection[type] = ()) -> NeuralNetworkPotential:
-    """The untrained model. Torch's random state and default dtype are left as they were."""
+    """Return the untrained model. Torch's random state and default dtype are left as they were.
+
+    Args:
+        config: the `model` section of a config, as plain data.
+        trusted: classes that it may name, besides those on the fixed list.
+    """
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)  # SchNetPack's Gaussian basis fails with any other
     try:
@@ -90,9 +95,11 @@ def _build(config: Any, classes: Collection[type]) -> Any:
     if not isinstance(config, dict):
         return config
     arguments = {k: _build(v, classes) for k, v in config.items() if k not in _HYDRA_SETTINGS}
-    if (target := arguments.pop("_target_", None)) is None:
+    target = arguments.pop("_target_", None)
+    if target is None:
         return arguments
-    if (module := _find(target, classes)) is None:
+    module = _find(target, classes)
+    if module is None:
         raise UntrustedError(
             f"it names {target}, which is not one of SchNetPack's or this package's network modules"
         )

@@ -18,36 +18,46 @@ DERIVATIVES = frozenset({"forces", "stress", "hessian"})
 
 
 def why_missing(name: str) -> str:
-    """Why `Predictor.predict` leaves `name` out for some structures."""
+    """Say why `Predictor.predict` leaves `name` out for some structures."""
     return f"{name} needs " + ("a cell with a volume" if name == "stress" else "pbc=False")
 
 
 class Catalog:
+    """This translates a model's outputs into ASE's names and units.
+
+    Where `model` can give the atoms' shares of its energy, making a catalog has it do so.
+
+    Attributes:
+        outputs: by ASE's name, the model's output and the factor that converts it to ASE's units.
+        served: by a trained output's name, the name that it is served under.
+        units: the unit of everything that can be asked for, derivatives included.
+    """
+
     def __init__(self, description: Description, model: NeuralNetworkPotential) -> None:
-        """Where `model` can give the atoms' shares of its energy, it is made to."""
         self._description = description
         self._why_no_derivatives = needs_of(model.representation).why_no_derivatives
-        # ASE's name: the model's output, and the factor to ASE's units.
         self.outputs = {name: (name, to_ase(unit)) for name, unit in description.units.items()}
         self._need_origin: set[str] = set()
         self._units: dict[str, str] = {}  # where the kind of an output settles its unit in ASE
         self._energy = next((name for name in TOTAL_ENERGIES if name in self.outputs), None)
         for quantity in all_quantities(model):
             self._register(quantity)
-        # By a trained output's name, the name that it is served under.
         self.served = {name: name for name in description.units}
         if QM9.G in self.outputs and self._energy != QM9.G:  # to ASE, `free_energy` is the energy
-            self.outputs[GIBBS], self.served[QM9.G] = self.outputs.pop(QM9.G), GIBBS
+            self.outputs[GIBBS] = self.outputs.pop(QM9.G)
+            self.served[QM9.G] = GIBBS
         self._trained = {self.served[name]: unit for name, unit in description.units.items()}
         if self._energy is not None:
-            energy = self._energy, conversion(description.units[self._energy], "eV")
-            self.outputs |= dict.fromkeys([self._energy, "energy", "free_energy"], energy)
-            self._units |= dict.fromkeys([self._energy, "energy", "free_energy"], "eV")
+            to_ev = conversion(description.units[self._energy], "eV")
+            for name in (self._energy, "energy", "free_energy"):
+                self.outputs[name] = self._energy, to_ev
+                self._units[name] = "eV"
             self._units |= {name: LABELS[name].unit for name in DERIVATIVES}
             if expose_shares(model, self._energy):
-                self.outputs["energies"] = per_atom_key(self._energy), energy[1]
-        smooth = self._energy is not None and not self._why_no_derivatives
-        names = [*self.outputs, *(sorted(DERIVATIVES) if smooth else ())]
+                self.outputs["energies"] = per_atom_key(self._energy), to_ev
+        names = list(self.outputs)
+        if self._energy is not None and not self._why_no_derivatives:
+            names += sorted(DERIVATIVES)
         self.units = {name: self._unit_of(name) for name in names}
 
     def _unit_of(self, name: str) -> str:
@@ -65,23 +75,26 @@ class Catalog:
             self._register_dipole(quantity)
 
     def _register_dipole(self, quantity: Quantity) -> None:
-        name, unit = quantity.key, self._description.units.get(quantity.key)
+        name = quantity.key
+        unit = self._description.units.get(name)
         if name not in self.outputs or not converts(unit, DIPOLE.unit):
             return  # It stays in the unit of its labels, and under their name.
         # Trained on lengths alone, the vector and the charges could have either sign.
         is_vector = quantity.dipole == "vector"
-        for served in [name, DIPOLE.name] if is_vector else [name]:
+        served_names = [name, DIPOLE.name] if is_vector else [name]
+        for served in served_names:
             self.outputs[served] = name, to_ase(unit, DIPOLE.unit)
             self._units[served] = DIPOLE.unit
         if is_vector and quantity.charges_key:
             self.outputs["charges"] = quantity.charges_key, 1.0
 
     def needs_origin(self, name: str) -> bool:
+        """Say whether `name` is made from the positions themselves, as a dipole is."""
         return name in self.outputs and self.outputs[name][0] in self._need_origin
 
     @property
     def targets(self) -> dict[str, str | None]:
-        """The properties that labels can be compared with, and the units that training had."""
+        """Labels can be compared with these properties. Each has the unit that training had."""
         targets = dict(self._trained)
         if "dipole" in self.outputs:
             targets["dipole"] = targets.pop(self.outputs["dipole"][0])
@@ -91,15 +104,19 @@ class Catalog:
 
     @property
     def usual(self) -> list[str]:
-        """The targets, and the derivatives unless training had only equilibrium structures."""
+        """These are the targets, any charges, and usually the forces and the stress.
+
+        Those two are left out if training had only equilibrium structures.
+        """
         more = ["charges"]
         if not self._description.equilibrium_only:
             more += ["forces", "stress"]
         return [name for name in self.units if name in self.targets or name in more]
 
     def refusal(self, names: Collection[str]) -> str | None:
-        """Why the model cannot give all of `names`, if it cannot."""
-        if not (unknown := set(names) - self.units.keys()):
+        """Return why the model cannot give all of `names`, or None if it can."""
+        unknown = set(names) - self.units.keys()
+        if not unknown:
             return None
         reason = f"it predicts {', '.join(self.units)}"
         if self._why_no_derivatives and unknown & DERIVATIVES:

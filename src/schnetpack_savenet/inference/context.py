@@ -1,4 +1,4 @@
-"""The state of torch that predictions need, whatever the caller's is."""
+"""Predictions put torch into the state that they need, whatever the caller's is."""
 
 import os
 from collections.abc import Iterator
@@ -11,12 +11,13 @@ _IMPORTED_IN = os.getpid()
 
 @contextmanager
 def prediction_context() -> Iterator[None]:
-    """Leaves inference mode, which forbids gradients, and uses one thread in a forked process.
+    """Leave inference mode, which forbids gradients, and use one thread in a forked process.
 
     A fork, as in `multiprocessing.Pool`, does not copy OpenMP's threads, and torch would wait for
     them forever.
     """
-    n_threads, forked = torch.get_num_threads(), os.getpid() != _IMPORTED_IN
+    n_threads = torch.get_num_threads()
+    forked = os.getpid() != _IMPORTED_IN
     if forked:
         torch.set_num_threads(1)
     try:

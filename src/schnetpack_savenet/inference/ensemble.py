@@ -1,4 +1,4 @@
-"""Several models as one, whose disagreement shows where none of them can be trusted."""
+"""Several models act as one, and their disagreement shows where none of them can be trusted."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -16,12 +16,16 @@ SPREADS = {"energy_std": "energy", "forces_std": "forces"}
 
 
 class Ensemble:
-    """Gives the mean of what all members predict, and with `energy` and `forces` their sample
-    standard deviations, `energy_std` and `forces_std`.
+    """This gives the mean of what all its members predict.
+
+    With `energy` and `forces` come their sample standard deviations, `energy_std` and `forces_std`.
+
+    Args:
+        members: two or more different models.
+        names: what the user called the members, for messages.
     """
 
     def __init__(self, members: Sequence[Predictor], names: Sequence[str]) -> None:
-        """`names` are what the user called the members, for messages."""
         if len(members) < 2:
             raise ValueError(f"a spread takes two models or more, but the list has {len(members)}")
         for (first, one), (second, other) in combinations(zip(names, members, strict=True), 2):
@@ -44,21 +48,37 @@ class Ensemble:
         self.usual_properties = [name for name in members[0].usual_properties if name in shared]
 
     def refusal(self, names: Collection[str]) -> str | None:
+        """Return why some member cannot give all of `names`, or None if every one can."""
         plain = {SPREADS.get(name, name) for name in names}
-        return next(filter(None, (each.refusal(plain) for each in self.members)), None)
+        for member in self.members:
+            if reason := member.refusal(plain):
+                return reason
+        return None
 
     def predict(
         self, frames: Iterable[Atoms], properties: Collection[str] | None = None
     ) -> list[Result]:
-        """As `Predictor.predict`."""
-        wanted = {*self.properties} - {"hessian"} if properties is None else properties
-        frames, names = list(frames), {SPREADS.get(name, name) for name in wanted}
-        results = []
-        for each in zip(*(member.predict(frames, names) for member in self.members), strict=True):
-            values = {name: np.array([result[name] for result in each]) for name in each[0]}
-            spreads = {s: values[n].std(axis=0, ddof=1) for s, n in SPREADS.items() if n in values}
-            results.append({name: stack.mean(axis=0) for name, stack in values.items()} | spreads)
-        return results
+        """Return each structure's mean `properties`, by default all but the Hessian, in order.
+
+        What a structure does not have is left out, as in `Predictor.predict`.
+        """
+        wanted = set(self.properties) - {"hessian"} if properties is None else properties
+        frames = list(frames)
+        names = {SPREADS.get(name, name) for name in wanted}
+        by_member = [member.predict(frames, names) for member in self.members]
+        return [_mean_and_spreads(results) for results in zip(*by_member, strict=True)]
+
+
+def _mean_and_spreads(results: Sequence[Result]) -> Result:
+    """Combine the members' results for one structure."""
+    stacks = {}
+    for name in results[0]:
+        stacks[name] = np.array([result[name] for result in results])
+    combined = {name: stack.mean(axis=0) for name, stack in stacks.items()}
+    for spread, name in SPREADS.items():
+        if name in stacks:
+            combined[spread] = stacks[name].std(axis=0, ddof=1)
+    return combined
 
 
 def _are_identical(one: nn.Module, other: nn.Module) -> bool:
@@ -67,18 +87,21 @@ def _are_identical(one: nn.Module, other: nn.Module) -> bool:
 
 
 def _joint_description(descriptions: Sequence[Description]) -> Description:
-    """Return the first member's, cut down to what all accept. Its record lists those of all."""
+    """Return the first description, cut down to what all accept, with the records of all."""
     first = descriptions[0]
-    conditions = {}
-    for name in {name: None for each in descriptions for name in each.conditions}:
-        values = [set(each.conditions[name]) for each in descriptions if name in each.conditions]
-        conditions[name] = sorted(set.intersection(*values))
+    conditions: dict[str, list[float]] = {}
+    for description in descriptions:
+        for name, values in description.conditions.items():
+            so_far = conditions.get(name, values)
+            conditions[name] = sorted(set(so_far) & set(values))
+    units = {}
+    for name, unit in first.units.items():
+        if all(name in each.units for each in descriptions):
+            units[name] = unit
     return replace(
         first,
         cutoff=max(d.cutoff for d in descriptions if d.distance_unit == first.distance_unit),
-        units={
-            k: unit for k, unit in first.units.items() if all(k in d.units for d in descriptions)
-        },
+        units=units,
         elements=sorted(set.intersection(*(set(each.elements) for each in descriptions))),
         conditions=conditions,
         equilibrium_only=any(each.equilibrium_only for each in descriptions),

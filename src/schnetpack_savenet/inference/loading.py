@@ -1,4 +1,4 @@
-"""From a path, a name or a list of them to something that predicts."""
+"""`load_model` turns a path, a name or a list of them into something that predicts."""
 
 import os
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""A trained model on disk: a JSON description and the weights. Reading it runs no code.
+"""On disk, a trained model is a JSON description and the weights. Reading it runs no code.
 
 `model.safetensors`, checkpoints and `best_model` are three containers for the same two things.
 """
@@ -38,6 +38,8 @@ class ModelFileError(ValueError):
 
 @dataclass(frozen=True)
 class Description:
+    """This says how a model is built, and what it was trained on."""
+
     architecture: dict[str, Any]  # the `model` section of the config
     cutoff: float  # of the neighbour list, in `distance_unit`
     distance_unit: str
@@ -53,11 +55,14 @@ class Description:
 
 @dataclass(frozen=True)
 class ModelFile:
+    """This holds the contents of a model file: the description and the weights."""
+
     description: Description
     weights: Weights
 
     @classmethod
     def of(cls, description: Description, model: nn.Module) -> "ModelFile":
+        """Return the contents for `model`, with a copy of its weights on the CPU."""
         weights = {
             name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
             for name, tensor in model.state_dict().items()
@@ -65,12 +70,14 @@ class ModelFile:
         return cls(description, weights)
 
     def encode(self) -> tuple[str, Weights]:
+        """Return the description as JSON, with a format version and a checksum, and the weights."""
         fields = asdict(self.description)
         header = {"format_version": FORMAT_VERSION, "checksum": _checksum(fields, self.weights)}
         return json.dumps(header | fields), self.weights
 
     @classmethod
     def decode(cls, text: str, weights: Weights) -> "ModelFile":
+        """Undo `encode`. Refuse damaged contents and newer formats, and upgrade older ones."""
         fields = json.loads(text)
         version = fields.pop("format_version")
         if version not in range(1, FORMAT_VERSION + 1):
@@ -83,6 +90,7 @@ class ModelFile:
         return cls(Description(**fields), upgrade_weights(weights))
 
     def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the model in the safetensors format."""
         text, weights = self.encode()
         with atomic_write(path) as draft:
             draft.write_bytes(safetensors.torch.save(weights, {KEY: text}))
@@ -99,6 +107,7 @@ class ModelFile:
         return _checksum({}, self.weights) == _checksum({}, other.weights)
 
     def build(self, trusted: Collection[type] = ()) -> NeuralNetworkPotential:
+        """Return the trained model. `trusted` are classes of your own that it is built from."""
         return self.fill(architecture.build(self.description.architecture, trusted))
 
     def fill(self, model: nn.Module) -> NeuralNetworkPotential:
@@ -113,8 +122,9 @@ class ModelFile:
 
 
 def save_archive(contents: object, path: str | os.PathLike[str]) -> None:
-    """Write what `torch.save` would, by rename. Torch's own writer does not say why it fails."""
-    torch.save(contents, buffer := io.BytesIO())
+    """Write what `torch.save` would, atomically. Torch's own writer does not say why it fails."""
+    buffer = io.BytesIO()
+    torch.save(contents, buffer)
     with atomic_write(path) as draft:
         draft.write_bytes(buffer.getbuffer())
 
@@ -128,7 +138,7 @@ def _checksum(fields: dict[str, Any], weights: Weights) -> str:
 
 
 def rebuild_model(text: str, weights: Weights) -> NeuralNetworkPotential:
-    """What an unrestricted unpickler calls for `best_model`. Use `load_model` instead.
+    """Build the model of `best_model` for an unrestricted unpickler. Use `load_model` instead.
 
     Such a caller trusts the file already, so the model may hold any class.
     """
@@ -148,17 +158,18 @@ class _Rebuild:
 
 
 def _as_checkpoint(text: str, weights: Weights) -> dict[str, Any]:
-    """Stands in for `rebuild_model` when we read `best_model`."""
+    """Stand in for `rebuild_model` when we read `best_model`, and build nothing."""
     return {KEY: (text, weights)}
 
 
 def _is_ready(path: str | os.PathLike[str]) -> bool:
-    """Whether `path` names a ready model. A model of the user's by that name comes first."""
+    """Say whether `path` names a ready model. A model of the user's by that name comes first."""
     names = {each.stem for each in READY.glob("*.safetensors")}
     return path in names and not (Path(path).is_file() or Path(path, FILE_NAME).exists())
 
 
 def card_of(path: str | os.PathLike[str]) -> str | None:
+    """Return the model card of the ready model that `path` names, or None if it names none."""
     return (READY / f"{path}.md").read_text("utf-8") if _is_ready(path) else None
 
 
@@ -191,7 +202,13 @@ def load(
     trusted: Collection[type] = (),
     how_to_trust: str = "import it and pass trusted=[TheClass]",
 ) -> tuple[Description, NeuralNetworkPotential]:
-    """Read any of those, and build its model."""
+    """Return the description and the trained model from any file that `read` takes.
+
+    Args:
+        path: a run folder, a model file, a checkpoint, `best_model` or a ready model's name.
+        trusted: classes of your own that the model is built from.
+        how_to_trust: the remedy that the message gives for a class that is not trusted.
+    """
     path = locate(path)
     file = read(path)
     try:
@@ -207,7 +224,7 @@ def _read_safetensors(path: Path) -> tuple[str, Weights]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get(KEY)
-            # Copied, since the file may be mapped and later overwritten.
+            # The weights are copied, since the file may be mapped and later overwritten.
             weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise ValueError(f"it is damaged, or not a model file ({error})") from error
@@ -220,9 +237,10 @@ def _read_archive(path: Path) -> tuple[str, Weights]:
     if not zipfile.is_zipfile(path):
         raise ValueError("it is damaged: the archive is cut short")
     rebuild = "schnetpack_savenet.rebuild_model"
-    if code := set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {rebuild}:
+    unsafe = set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {rebuild}
+    if unsafe:
         raise ValueError(
-            f"it holds pickled Python objects ({min(code)}), and opening those could run code. "
+            f"it holds pickled Python objects ({min(unsafe)}), and opening those could run code. "
             "Only files from runs with this package can be loaded"
         )
     with torch.serialization.safe_globals([(_as_checkpoint, rebuild)]):

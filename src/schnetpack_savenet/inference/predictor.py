@@ -1,4 +1,4 @@
-"""Structures in, arrays in ASE's units out. Every interface goes through here."""
+"""A predictor turns structures into arrays in ASE's units. Every interface goes through it."""
 
 import logging
 import threading
@@ -53,7 +53,19 @@ class _Lock:
 
 
 class Predictor:
-    """A trained model. `properties` lists what it predicts, under ASE's names where it has any."""
+    """This runs a trained model on ASE's `Atoms`.
+
+    Args:
+        description: what the model's file says about it.
+        model: the network, which is changed in place for inference.
+        device: by default a CUDA GPU if there is one, else the CPU.
+        dtype: "float32" or "float64"; by default that of the weights.
+        domain: which structures to accept; by default the description decides.
+
+    Attributes:
+        properties: what the model predicts, under ASE's names where it has any.
+        units: the unit of each of those.
+    """
 
     def __init__(
         self,
@@ -75,13 +87,17 @@ class Predictor:
         self._batch_size = _PAIRS_PER_BATCH.get(self.device.type, _PAIRS_PER_BATCH["cpu"])
         self.dtype = _precision(dtype or next(model.parameters()).dtype)
         self._length = conversion(description.distance_unit, "Ang")
-        self._warned, self._lock = False, _Lock()
+        self._warned = False
+        self._lock = _Lock()
         self._domain = domain or Domain(description)
 
         catalog = self._catalog = Catalog(description, model)
-        self.properties, self.units = list(catalog.units), catalog.units
-        self.refusal, self.served = catalog.refusal, catalog.served
-        self.targets, self.usual_properties = catalog.targets, catalog.usual
+        self.properties = list(catalog.units)
+        self.units = catalog.units
+        self.refusal = catalog.refusal
+        self.served = catalog.served
+        self.targets = catalog.targets
+        self.usual_properties = catalog.usual
         self._neighbors = PairFinder(description.cutoff, _SKIN / self._length)
 
         # Derivatives are taken only on demand, and in the same way for every model.
@@ -103,12 +119,12 @@ class Predictor:
     def predict(
         self, frames: Iterable[Atoms], properties: Collection[str] | None = None
     ) -> list[Result]:
-        """For each structure, its `properties` (by default all but the Hessian), in order.
+        """Return each structure's `properties`, by default all but the Hessian, in order.
 
         What a structure does not have is left out: stress without a cell volume, and a dipole or
         spatial extent with periodic boundaries.
         """
-        wanted = {*self.properties} - {"hessian"} if properties is None else set(properties)
+        wanted = set(self.properties) - {"hessian"} if properties is None else set(properties)
         if refusal := self.refusal(wanted):
             raise ValueError(refusal)
         if self.description.equilibrium_only and wanted & DERIVATIVES and not self._warned:
@@ -120,8 +136,9 @@ class Predictor:
         frames = list(frames)
         with self._lock.own, prediction_context():
             results = self._simulate(frames, wanted) or []
-            for group in self._groups(frames) if not results else ():
-                results += self._predict_group(group, wanted, frames, len(results))
+            if not results:
+                for group in self._groups(frames):
+                    results += self._predict_group(group, wanted, frames, len(results))
             if "energy" in wanted:
                 for atoms in frames:
                     self._domain.mention_open_zero(atoms)
@@ -130,7 +147,10 @@ class Predictor:
     def _predict_group(
         self, group: Sequence[Structure], wanted: set[str], frames: Sequence[Atoms], first: int
     ) -> list[Result]:
-        """A model may refuse a batch, as a CCN does for one bad graph or for too many in all."""
+        """Predict a batch that starts at `frames[first]`, in halves if the model refuses it.
+
+        A CCN does so for one bad graph, or for too many in all.
+        """
         if len(group) == 1:
             try:
                 return self._results(group, wanted, self._arrays(group, wanted))
@@ -139,11 +159,11 @@ class Predictor:
         with suppress(ValueError):
             return self._results(group, wanted, self._arrays(group, wanted))
         half = len(group) // 2
-        parts = (group[:half], first), (group[half:], first + half)
-        return [r for part, n in parts for r in self._predict_group(part, wanted, frames, n)]
+        results = self._predict_group(group[:half], wanted, frames, first)
+        return results + self._predict_group(group[half:], wanted, frames, first + half)
 
     def _simulate(self, frames: Sequence[Atoms], wanted: set[str]) -> list[Result] | None:
-        """The results by a CUDA graph, if these are the atoms of the last calls."""
+        """Return the results by a CUDA graph if these are the last calls' atoms, or else None."""
         few = len(frames) == 1 or 0 < sum(map(len, frames)) <= _MAX_REPLAYED_ATOMS
         if self._replayed is None or not few or "hessian" in wanted:
             return None
@@ -162,6 +182,7 @@ class Predictor:
         return None if arrays is None else self._results(group, wanted, arrays)
 
     def _groups(self, frames: Sequence[Atoms]) -> Iterator[list[Structure]]:
+        """Yield the structures in their order, in groups that each fill a batch."""
         group, size = [], 0
         for number, atoms in enumerate(frames):
             try:
@@ -180,8 +201,12 @@ class Predictor:
         return Structure.of(atoms, self.description.distance_unit, conditions)
 
     def _structure(self, atoms: Atoms, alone: bool) -> Structure:
-        """One that comes alone is likely that of the last call, moved a little."""
-        structure, cutoff = self._checked(atoms), self.description.cutoff
+        """Return the checked structure, with its pairs unless the batch finds them sooner.
+
+        One that comes `alone` is likely that of the last call, moved a little.
+        """
+        structure = self._checked(atoms)
+        cutoff = self.description.cutoff
         if self._needs.stated_bonds:
             structure = structure.with_bonds(atoms)
         if not cutoff or not (alone or structure.is_periodic or len(atoms) > SMALL):
@@ -193,7 +218,7 @@ class Predictor:
         return join_with_pairs(group, PairFinder(cutoff)) if cutoff else join(group)
 
     def _evaluate(self, batch: Tensors, differentiate: bool) -> tuple[Tensors, Tensors]:
-        """The model's inputs, with what it added to them, and its outputs."""
+        """Return the model's inputs, with what it added to them, and its outputs."""
         batch = cast_batch({key: value.to(self.device) for key, value in batch.items()}, self.dtype)
         leaves = {key: batch[key].requires_grad_(differentiate) for key in LEAVES if key in batch}
         with torch.set_grad_enabled(differentiate or bool(self.model.required_derivatives)):
@@ -201,7 +226,7 @@ class Predictor:
         return batch | leaves, outputs  # a postprocessor may have put copies in their place
 
     def _tensors(self, wanted: set[str], has_volume: bool, batch: Tensors) -> Tensors:
-        """From a float64 batch to its results, in float64 and in ASE's units."""
+        """Return the results of a float64 batch, in float64 and in ASE's units."""
         differentiate = bool(wanted & {"forces", "stress"})
         batch, outputs = self._evaluate(batch, differentiate)
         sources = {
@@ -227,6 +252,7 @@ class Predictor:
     def _results(
         self, group: Sequence[Structure], wanted: set[str], arrays: Arrays
     ) -> list[Result]:
+        """Divide the arrays of a batch among its structures, and add any Hessians."""
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise FloatingPointError(f"the model gives NaN or infinity for {name}")
@@ -239,15 +265,16 @@ class Predictor:
                 values = np.split(array, ends[:-1])
             plain = name != "stress" and not self._catalog.needs_origin(name)
             for result, value, structure in zip(results, values, group, strict=True):
-                if plain or (value := self._finish(name, value, structure)) is not None:
-                    result[name] = value
+                finished = value if plain else self._finish(name, value, structure)
+                if finished is not None:
+                    result[name] = finished
         if "hessian" in wanted:
             for result, structure in zip(results, group, strict=True):
                 result["hessian"] = self._hessian(structure)
         return results
 
     def _finish(self, name: str, value: Any, structure: Structure) -> Any:
-        """The stress, or a property that needs an origin; None if the structure cannot have it."""
+        """Return the stress or a property that needs an origin; None if the structure has none."""
         if name == "stress":
             return full_3x3_to_voigt_6_stress(value) if structure.has_volume else None
         if structure.is_periodic:
@@ -257,7 +284,10 @@ class Predictor:
         return value + structure.charge * structure.center if is_vector else value
 
     def _hessian(self, structure: Structure) -> np.ndarray:
-        """(3 n_atoms, 3 n_atoms). Each copy of the structure in a batch yields one row per pass."""
+        """Return the Hessian, (3 n_atoms, 3 n_atoms).
+
+        Each copy of the structure in a batch yields one row per backward pass.
+        """
         if structure.n_atoms > _MAX_HESSIAN_ATOMS:
             raise ValueError(
                 f"a Hessian of {structure.n_atoms} atoms is past the limit of {_MAX_HESSIAN_ATOMS}"

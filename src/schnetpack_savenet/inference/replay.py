@@ -1,4 +1,4 @@
-"""A simulation that stays on the GPU.
+"""A simulation stays on the GPU from step to step.
 
 While the same atoms come back, their pairs within the cutoff plus a skin stay on the device, and
 the whole prediction is one CUDA graph. A step then sends the positions and cells in one transfer,
@@ -29,10 +29,11 @@ _ATOMS_TO_SEARCH_ON_DEVICE = 1000
 
 
 class _Recording:
-    """The graph for structures whose pairs fit in `padded`."""
+    """This holds the graph for structures whose pairs fit in `padded`."""
 
     def __init__(self, padded: Padded, evaluate: Evaluate) -> None:
-        self.padded, self.n_checks = padded, 0
+        self.padded = padded
+        self.n_checks = 0
         tensors = padded.tensors
         self.geometry = torch.cat([tensors[keys.R], tensors[keys.cell].flatten(0, 1)])
         self.staging = torch.empty_like(
@@ -41,23 +42,28 @@ class _Recording:
         self.graph = Graph(self.geometry.device, partial(_step, tensors, self.geometry, evaluate))
 
     def __call__(self, structures: Sequence[Structure]) -> tuple[Arrays, float]:
-        """The results, and the shortest distance between two atoms."""
+        """Return the results, and the shortest distance between two atoms."""
         parts = [each.arrays[keys.R] for each in structures]
         parts += [each.arrays[keys.cell][0] for each in structures]
         np.concatenate(parts, out=self.staging.numpy())
         self.geometry.copy_(self.staging, non_blocking=True)
         joined, shapes = self.graph.play()
         values = joined.to("cpu", copy=True).numpy()
-        *pieces, shortest = np.split(values, np.cumsum([s.numel() for s in shapes.values()]))
-        return {k: v.reshape(shapes[k]) for k, v in zip(shapes, pieces, strict=True)}, shortest[0]
+        ends = np.cumsum([shape.numel() for shape in shapes.values()])
+        *pieces, shortest = np.split(values, ends)
+        arrays = {key: part.reshape(shapes[key]) for key, part in zip(shapes, pieces, strict=True)}
+        return arrays, shortest[0]
 
 
 def _step(
     fixed: dict[str, Tensor], geometry: Tensor, evaluate: Evaluate, _: None
 ) -> tuple[Tensor, dict[str, torch.Size]]:
+    """Return all results and then the shortest distance in one tensor, and the results' shapes."""
     batch = {key: value.detach() for key, value in fixed.items()}
-    n_atoms, i, j = len(batch[keys.Z]), batch[keys.idx_i], batch[keys.idx_j]
-    positions, cells = geometry[:n_atoms].clone(), geometry[n_atoms:].view(-1, 3, 3)
+    n_atoms = len(batch[keys.Z])
+    i, j = batch[keys.idx_i], batch[keys.idx_j]
+    positions = geometry[:n_atoms].clone()
+    cells = geometry[n_atoms:].view(-1, 3, 3)
     lattices = cells if len(cells) == 1 else cells[batch[keys.idx_m][i]]
     offsets = batch[keys.offsets] + (batch.pop(SHIFTS)[:, :, None] * lattices).sum(dim=1)
     shortest = torch.linalg.vector_norm(positions[j] - positions[i] + offsets, dim=1).min()
@@ -67,6 +73,8 @@ def _step(
 
 
 class ReplayedSimulation:
+    """This records a prediction as a CUDA graph once the same atoms keep coming back."""
+
     def __init__(self, device: torch.device, cutoff: float, skin: float) -> None:
         self.device, self.cutoff, self.skin = device, cutoff, skin
         self.path = FastPath("Replaying predictions as a CUDA graph")
@@ -87,7 +95,7 @@ class ReplayedSimulation:
         evaluate: Evaluate,
         plainly: Callable[[], Arrays],
     ) -> Arrays | None:
-        """The results, or None where the caller has to take the plain way.
+        """Return the results, or None where the caller has to predict without a graph.
 
         Args:
             structures: without their pairs.
@@ -97,7 +105,9 @@ class ReplayedSimulation:
         """
         system = request, *(each.identity for each in structures)
         if system != self._system:
-            self._system, self._n_calls, self._recording = system, 0, None
+            self._system = system
+            self._n_calls = 0
+            self._recording = None
         self._n_calls += 1
         if self._n_calls <= _CALLS_BEFORE_RECORDING or not self.path.works:
             return None
@@ -136,28 +146,33 @@ class ReplayedSimulation:
             self._recording.n_checks += 1
             for name, want in plainly().items():
                 # The slack is for what symmetry cancels, such as the forces in a perfect crystal.
-                got, slack = torch.from_numpy(arrays[name]), 1e-4 * want.size**0.5
+                slack = 1e-4 * want.size**0.5
+                got = torch.from_numpy(arrays[name])
                 require_close(got, torch.from_numpy(want), 1e-4, slack)
         return arrays
 
     def _covered(self, now: Structure, then: Structure) -> bool:
-        """Whether every pair that is within the cutoff now was within the skin then.
+        """Say whether every pair that is within the cutoff now was within the skin then.
 
         The cell's change is a strain, which shortens a pair by at most its norm times the length.
         """
         pbc = now.arrays[keys.pbc][:, None]
-        before, after = (each.arrays[keys.cell][0] * pbc for each in (then, now))
-        moves, strained = now.arrays[keys.R] - then.arrays[keys.R], 0.0
+        before = then.arrays[keys.cell][0] * pbc
+        after = now.arrays[keys.cell][0] * pbc
+        moves = now.arrays[keys.R] - then.arrays[keys.R]
+        strained = 0.0
         if not np.array_equal(before, after):
             strain = np.linalg.pinv(before) @ (after - before)
             moves -= then.arrays[keys.R] @ strain
             strained = float(np.linalg.norm(strain)) * (self.cutoff + self.skin)
-        return bool(2 * np.einsum("ik,ik->i", moves, moves).max() ** 0.5 + strained <= self.skin)
+        longest_move = np.einsum("ik,ik->i", moves, moves).max() ** 0.5
+        return bool(2 * longest_move + strained <= self.skin)
 
     def _with_pairs(self, structures: Sequence[Structure]) -> dict[str, Tensor]:
-        """A batch on the device, whose offsets are zero and stand in `SHIFTS` instead."""
+        """Return a batch on the device, whose offsets are zero and stand in `SHIFTS` instead."""
         batch = {key: value.to(self.device) for key, value in join(structures).items()}
-        found, first = [], 0
+        found = []
+        first = 0
         for each in structures:
             pairs, shifts = self._search(each)
             found.append(torch.cat([pairs + first, shifts], dim=1))
@@ -172,10 +187,8 @@ class ReplayedSimulation:
         box = self._finder.checked_box(positions, cell[0], pbc)
 
         def search_on(device: torch.device) -> tuple[Tensor, Tensor]:
-            points, lattice = (
-                torch.tensor(positions, device=device),
-                torch.tensor(box, device=device),
-            )
+            points = torch.tensor(positions, device=device)
+            lattice = torch.tensor(box, device=device)
             pairs, shifts = self._finder.search(points, lattice, pbc, "PS")
             return pairs.to(self.device, torch.int64), shifts.to(self.device, torch.int64)
 

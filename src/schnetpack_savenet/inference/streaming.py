@@ -1,4 +1,4 @@
-"""Predicting a stream of samples, so that one bad structure or frame costs no other."""
+"""A stream of samples is predicted so that one bad structure or frame costs no other."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -12,11 +12,13 @@ _ATOMS_PER_CHUNK = 8000
 def predict_stream(
     model: Model, samples: Iterable[Sample], properties: Collection[str]
 ) -> Iterator[list[tuple[Sample, Result | str]]]:
-    """Chunks of samples in their order, each with its result or with why it has none.
+    """Yield chunks of samples in their order, each with its result or with why it has none.
 
     If reading fails, what was read before is still predicted.
     """
-    chunk, size, source = list[Sample](), 0, iter(samples)
+    chunk: list[Sample] = []
+    size = 0
+    source = iter(samples)
     while True:
         try:
             sample = next(source, None)
@@ -35,13 +37,14 @@ def predict_stream(
 def _predict(
     model: Model, chunk: list[Sample], properties: Collection[str]
 ) -> list[tuple[Sample, Result | str]]:
+    """Predict a chunk. If that fails, halve it until the sample at fault is alone."""
     try:
-        return list(
-            zip(chunk, model.predict([s.structure for s in chunk], properties), strict=True)
-        )
+        results = model.predict([sample.structure for sample in chunk], properties)
+        return list(zip(chunk, results, strict=True))
     except (ValueError, FloatingPointError) as error:
         if len(chunk) > 1:
-            halves = chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]
-            return [each for half in halves for each in _predict(model, half, properties)]
+            half = len(chunk) // 2
+            first_half = _predict(model, chunk[:half], properties)
+            return first_half + _predict(model, chunk[half:], properties)
         [sample] = chunk
         return [(sample, sample.fault or str(error).split("): ", 1)[-1])]

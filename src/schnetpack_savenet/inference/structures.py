@@ -1,4 +1,4 @@
-"""From ASE's `Atoms` to the batch that a model takes."""
+"""ASE's `Atoms` are turned here into the batch that a model takes."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ _PAIRS = properties.idx_i, properties.idx_j, properties.offsets
 
 @dataclass(frozen=True)
 class Structure:
-    """One structure: checked, centred, and in the model's unit of length."""
+    """This is one structure, checked, centred, and in the model's unit of length."""
 
     arrays: dict[str, np.ndarray]
     center: np.ndarray  # of mass, with the standard masses that training uses, in Å
@@ -28,10 +28,15 @@ class Structure:
 
     @classmethod
     def of(cls, atoms: Atoms, distance_unit: str, conditions: Mapping[str, float]) -> "Structure":
-        """`conditions` are the total charge and, if the model knows any, the multiplicity."""
-        masses, scale = atomic_masses[atoms.numbers], conversion("Ang", distance_unit)
+        """Return `atoms` centred on their centre of mass, and converted to `distance_unit`.
+
+        `conditions` are the total charge and, if the model knows any, the multiplicity.
+        """
+        masses = atomic_masses[atoms.numbers]
+        scale = conversion("Ang", distance_unit)
         center = masses @ atoms.positions / masses.sum()
-        positions, cell = (atoms.positions - center) * scale, atoms.cell.array * scale
+        positions = (atoms.positions - center) * scale
+        cell = atoms.cell.array * scale
         arrays = {name: np.array([value], np.float64) for name, value in conditions.items()}
         arrays |= {
             properties.n_atoms: np.array([len(atoms)]),
@@ -44,19 +49,21 @@ class Structure:
         return cls(arrays, center, bool(has_volume))
 
     def with_pairs(self, finder: PairFinder) -> "Structure":
+        """Return the structure with its neighbour list."""
         arrays = self.arrays
         found = finder(arrays[properties.R], arrays[properties.cell][0], arrays[properties.pbc])
         return replace(self, arrays=arrays | dict(zip(_PAIRS, found, strict=True)))
 
     def with_bonds(self, atoms: Atoms) -> "Structure":
-        """For a CCN that reads them. `atoms` is what the structure was made of."""
-        if not (bonds := stated_bonds(atoms)):
+        """Add the bonds that `atoms`, the structure's source, states. A CCN may read them."""
+        bonds = stated_bonds(atoms)
+        if not bonds:
             raise ValueError(NO_BONDS)
         return replace(self, arrays=self.arrays | bonds)
 
     @property
     def identity(self) -> Hashable:
-        """All that a simulation leaves as it is."""
+        """This is all that a simulation leaves as it is."""
         moving = properties.R, properties.cell
         return self.has_volume, *(v.tobytes() for k, v in self.arrays.items() if k not in moving)
 
@@ -66,7 +73,7 @@ class Structure:
 
     @property
     def size(self) -> int:
-        """A measure of the work and the memory that it takes."""
+        """This measures the work and the memory that the structure takes."""
         if properties.idx_i in self.arrays:
             return self.n_atoms + len(self.arrays[properties.idx_i])
         return self.n_atoms * min(self.n_atoms, SMALL)
@@ -81,28 +88,32 @@ class Structure:
 
 
 def join(structures: Sequence[Structure]) -> dict[str, Tensor]:
-    """One batch, in float64."""
+    """Join structures into one batch, in float64."""
     parts = [structure.arrays for structure in structures]
-    arrays = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-    n_atoms, numbers = arrays[properties.n_atoms], np.arange(len(parts))
+    arrays = {}
+    for key in parts[0]:
+        arrays[key] = np.concatenate([part[key] for part in parts])
+    n_atoms = arrays[properties.n_atoms]
+    indices = np.arange(len(parts))
     if properties.idx_i in arrays:
         first = np.repeat(n_atoms.cumsum() - n_atoms, [len(p[properties.idx_i]) for p in parts])
         arrays[properties.idx_i] += first
         arrays[properties.idx_j] += first
-    arrays |= {properties.idx: numbers, properties.idx_m: np.repeat(numbers, n_atoms)}
+    arrays |= {properties.idx: indices, properties.idx_m: np.repeat(indices, n_atoms)}
     return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
 
 def join_with_pairs(structures: Sequence[Structure], finder: PairFinder) -> dict[str, Tensor]:
-    """`join`, for structures that either have their pairs or are small molecules."""
-    bare = [properties.idx_i not in each.arrays for each in structures]
-    if len(bare) == 1 or not all(bare):
-        return join(
-            [s.with_pairs(finder) if b else s for s, b in zip(structures, bare, strict=True)]
-        )
+    """Return one batch with pairs. Each structure either has its pairs or is a small molecule."""
+    if len(structures) == 1 or any(_has_pairs(each) for each in structures):
+        return join([each if _has_pairs(each) else each.with_pairs(finder) for each in structures])
     batch = join(structures)
     found = finder.in_molecules(batch[properties.R].numpy(), batch[properties.n_atoms].numpy())
     return batch | dict(zip(_PAIRS, map(torch.from_numpy, found), strict=True))
+
+
+def _has_pairs(structure: Structure) -> bool:
+    return properties.idx_i in structure.arrays
 
 
 def cast_batch(batch: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
@@ -116,10 +127,8 @@ def cast_batch(batch: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor
     }
     if batch[properties.R].dtype != dtype and properties.idx_i in batch:
         i, j = batch[properties.idx_i], batch[properties.idx_j]
-        wide, rounded = (
-            each[properties.R].index_select(0, j) - each[properties.R].index_select(0, i)
-            for each in (batch, cast)
-        )
-        cast[properties.offsets] = (wide + batch[properties.offsets] - rounded).to(dtype)
+        exact = batch[properties.R].index_select(0, j) - batch[properties.R].index_select(0, i)
+        rounded = cast[properties.R].index_select(0, j) - cast[properties.R].index_select(0, i)
+        cast[properties.offsets] = (exact + batch[properties.offsets] - rounded).to(dtype)
     cast[SUMMED_GRADIENTS] = torch.ones((), dtype=torch.bool, device="cpu")
     return cast
