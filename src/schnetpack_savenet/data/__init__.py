@@ -1,1 +1,1 @@
-"""From a SchNetPack database to batches."""
+"""This package turns a SchNetPack database into batches."""

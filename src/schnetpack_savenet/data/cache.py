@@ -1,4 +1,4 @@
-"""Transformed structures, stored column by column and mapped into memory.
+"""The cache stores transformed structures column by column, and maps them into memory.
 
 A cache is a folder. For column n, `n.values.npy` joins the arrays of all structures, and
 `n.starts.npy` says where each begins. Integers are stored in the narrowest type that holds them,
@@ -28,7 +28,7 @@ type Chunk = dict[str, tuple[NDArray[Any], NDArray[np.int64]]]
 
 
 def pack(samples: Sequence[Batch]) -> Chunk:
-    """For each key, the joined arrays of `samples` and their lengths."""
+    """Return, for each key, the joined arrays of `samples` and their lengths."""
     chunk = {}
     for key in samples[0]:
         arrays = [sample[key].numpy() for sample in samples]
@@ -52,11 +52,14 @@ def write(folder: Path, chunks: Iterable[Chunk]) -> None:
 
 def _save(path: Path, array: NDArray[Any]) -> None:
     """Save an array through Python's own file, which unlike NumPy says why a write fails."""
-    np.save(contents := io.BytesIO(), array)
+    contents = io.BytesIO()
+    np.save(contents, array)
     path.write_bytes(contents.getbuffer())
 
 
 class _ColumnWriter:
+    """This saves each chunk of a column as a part, and joins the parts at the end."""
+
     def __init__(self, folder: Path, number: int, first: NDArray[Any]) -> None:
         self.folder, self.number = folder, number
         self.dtype, self.shape = first.dtype, first.shape[1:]
@@ -68,7 +71,9 @@ class _ColumnWriter:
         if values.any():
             if values.dtype.kind == "i":
                 low, high = int(values.min()), int(values.max())
-                values = values.astype(np.min_scalar_type(min(low, ~high) if low < 0 else high))
+                # A signed type holds `high` if it holds -high - 1.
+                extreme = min(low, -high - 1) if low < 0 else high
+                values = values.astype(np.min_scalar_type(extreme))
             path = self.folder / f"{self.number}.part{len(self.parts)}.npy"
             _save(path, values)
             self.parts.append((self.size, path, values.dtype))
@@ -83,7 +88,7 @@ class _ColumnWriter:
             dtype = np.result_type(*(dtype for *_, dtype in self.parts))
             header = {"descr": dtype.str, "fortran_order": False, "shape": (self.size, *self.shape)}
             row_size = dtype.itemsize * math.prod(self.shape)
-            # Written, not mapped: on a full disk, a write to a mapped page kills the process.
+            # The file is not mapped: on a full disk, a write to a mapped page kills the process.
             with path.open("wb") as file:
                 np.lib.format.write_array_header_1_0(file, header)
                 first = file.tell()
@@ -103,6 +108,7 @@ class _Column:
     shape: tuple[int, ...]
 
     def gather(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        """Return the joined arrays of the structures at `rows`, in their original type."""
         starts, stops = self.starts[rows], self.starts[rows + 1]
         lengths = stops - starts
         if self.values is None:
@@ -114,7 +120,7 @@ class _Column:
 
 
 class Cache:
-    """Reads the folder that `write` made."""
+    """This reads the folder that `write` made."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -126,20 +132,20 @@ class Cache:
             self.columns[key] = _Column(starts, values, entry["dtype"], tuple(entry["shape"]))
 
     def _map(self, name: str) -> NDArray[Any]:
-        # As a plain array: np.memmap's own slicing is several times slower.
+        # It becomes a plain array, since np.memmap's own slicing is several times slower.
         return np.asarray(np.load(self.folder / name, mmap_mode="r"))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, (self.folder,)
 
     def structure(self, row: int) -> Batch:
-        """One structure, as SchNetPack's transforms take it."""
+        """Return one structure, as SchNetPack's transforms take it."""
         rows = np.array([row])
         return {key: torch.from_numpy(column.gather(rows)) for key, column in self.columns.items()}
 
     def batch(self, rows: NDArray[np.int64], keys: Collection[str] | None = None) -> Batch:
-        """The structures at `rows` as SchNetPack's loader joins them, or only their `keys`."""
-        wanted = self.columns if keys is None else {*keys, properties.n_atoms} & {*self.columns}
+        """Return the structures at `rows`, or just their `keys`, joined as SchNetPack would."""
+        wanted = self.columns if keys is None else {*keys, properties.n_atoms} & set(self.columns)
         arrays = {key: self.columns[key].gather(rows) for key in wanted}
         n_atoms = arrays[properties.n_atoms]
         arrays[properties.idx_m] = np.repeat(np.arange(len(rows)), n_atoms)

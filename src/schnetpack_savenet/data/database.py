@@ -1,4 +1,4 @@
-"""Reading SchNetPack's ASE databases."""
+"""SchNetPack's ASE databases are read here."""
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +33,16 @@ def _missing(name: str, row: Any) -> np.ndarray | None:
 
 
 class Database(ASEAtomsData):
-    """SchNetPack's data set, with float64 throughout, checked units, and gaps in the row ids."""
+    """This is SchNetPack's data set, with float64 throughout and checked units.
+
+    Its row ids may have gaps.
+
+    Args:
+        datapath: the database file.
+        load_properties: the labels to read; by default all.
+        property_units: for some labels, the unit to convert them to.
+        distance_unit: the unit to convert lengths to.
+    """
 
     def __init__(
         self,
@@ -65,6 +74,7 @@ class Database(ASEAtomsData):
             self.distance_unit: str = distance_unit
 
     def require(self, names: Sequence[str]) -> None:
+        """Refuse any of `names` that is not a property of the database."""
         for name in names:
             if name not in self._units:
                 raise ValueError(
@@ -86,7 +96,7 @@ class Database(ASEAtomsData):
         }
 
     def read(self, indices: Sequence[int]) -> Iterator[dict[str, Tensor]]:
-        """The untransformed structures at `indices`, over one connection."""
+        """Yield the untransformed structures at `indices`, over one connection."""
         with self.conn:
             for index in indices:
                 yield self._get_properties(self.conn, index, self.load_properties)

@@ -1,4 +1,4 @@
-"""One partition of the data, served from the cache."""
+"""The training, validation and test sets are each a `Partition`, served from the cache."""
 
 import hashlib
 import json
@@ -29,12 +29,12 @@ from .transforms import Stages, remove_offsets
 log = logging.getLogger(__name__)
 
 _CHUNK = 1000  # structures
-# In a batch whose last structure only evens out the ranks, and must not count.
+# This key marks a batch whose last structure only evens out the ranks, and must not count.
 FILLER = "_has_filler"
 
 
 def label_key(name: str) -> str:
-    """Where a test batch keeps the label `name` as the database has it, offsets included."""
+    """Return where a test batch keeps the label `name` as the database has it, with its offsets."""
     return f"_label_{name}"
 
 
@@ -43,12 +43,20 @@ def unchanged(item: Any) -> Any:
 
 
 def n_workers(wanted: int) -> int:
+    """Return `wanted`, or the number of cores that this process may use if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(wanted, cores or 1)
 
 
 def open_cache(root: Path, database: Database, indices: np.ndarray, stages: Stages) -> Cache:
-    """The structures at `indices` after the cached transforms, built if no run has yet."""
+    """Return the cache of the structures at `indices`, and build it if no run has yet.
+
+    Args:
+        root: the folder that holds all caches.
+        database: where the structures come from.
+        indices: which of them to store.
+        stages: the transforms, of which the cached ones are applied.
+    """
     shape = [
         cache.LAYOUT_VERSION,
         database.digest,
@@ -58,7 +66,8 @@ def open_cache(root: Path, database: Database, indices: np.ndarray, stages: Stag
     ]
     key = hashlib.sha256(json.dumps(shape).encode() + indices.tobytes()).hexdigest()
     folder = root / f"{Path(database.datapath).stem}-{key[:20]}"
-    if (found := _if_whole(folder)) is not None:
+    found = _if_whole(folder)
+    if found is not None:
         return found
     with sole_writer(folder):
         if _if_whole(folder) is None:
@@ -98,7 +107,10 @@ def _transform(database: Database, stages: Stages, group: np.ndarray) -> Chunk:
     for transform in stages.cached:
         if isinstance(transform, ReceptiveFields):
             with suppress(ValueError):  # one by one, the structure at fault is found
-                samples = [s for part in batched(samples, 100) for s in transform.for_each(part)]
+                transformed = []
+                for part in batched(samples, 100):
+                    transformed += transform.for_each(part)
+                samples = transformed
                 continue
         for place, index in enumerate(indices):
             try:
@@ -110,7 +122,15 @@ def _transform(database: Database, stages: Stages, group: np.ndarray) -> Chunk:
 
 
 class Partition(Dataset[Batch]):
-    """Indexed by an integer it gives a structure; a `DataLoader` gets whole batches from it."""
+    """This gives a structure for an integer index, and whole batches to a `DataLoader`.
+
+    Args:
+        database: where the structures come from.
+        cache: the structures after the cached transforms.
+        rows: those of the cache that belong to this partition.
+        stages: the transforms.
+        keep_labels: whether to keep a copy of each label as the database has it, at `label_key`.
+    """
 
     def __init__(
         self, database: Database, cache: Cache, rows: np.ndarray, stages: Stages, keep_labels: bool
@@ -132,7 +152,7 @@ class Partition(Dataset[Batch]):
         return sample
 
     def __getitems__(self, indices: Sequence[int]) -> Batch:
-        """A last index that is too large by the length asks for that structure as a `FILLER`."""
+        """Return a batch. A last index too large by the length makes that structure a `FILLER`."""
         if indices[-1] >= len(self):
             batch = self.__getitems__([*indices[:-1], indices[-1] - len(self)])
             return batch | {FILLER: torch.ones(1, dtype=torch.bool)}
@@ -144,7 +164,7 @@ class Partition(Dataset[Batch]):
         return batch
 
     def scan(self, keys: Collection[str]) -> Iterator[Batch]:
-        """One quick pass over `keys`, with no transform but the cached ones."""
+        """Yield batches of `keys` in one quick pass, with no transform but the cached ones."""
         for start in range(0, len(self), 4096):
             yield self.cache.batch(self.rows[start : start + 4096], keys)
 

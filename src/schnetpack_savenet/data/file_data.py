@@ -25,6 +25,17 @@ type Paths = str | Sequence[str]
 
 
 class ImportedData(GeneratedData):
+    """This imports files into a database once, and trains on that.
+
+    Args:
+        kind: a word for the kind of files.
+        settings: all that shapes the database, apart from the files, as plain data.
+        datapath: the files to train on.
+        test_datapath: the files to test on; by default a part of the others is held out.
+        launch_dir: where relative paths start.
+        options: the arguments of `GeneratedData`.
+    """
+
     def __init__(
         self,
         kind: str,
@@ -34,27 +45,20 @@ class ImportedData(GeneratedData):
         launch_dir: str = ".",
         **options: Any,
     ) -> None:
-        """
-        Args:
-            kind: a word for the kind of files.
-            settings: all that shapes the database, apart from the files, as plain data.
-            datapath: the files to train on.
-            test_datapath: the files to test on; by default a part of the others is held out.
-            launch_dir: where relative paths start.
-            options: the arguments of `GeneratedData`.
-        """
-        self.files, self.test_files = (_paths(launch_dir, p) for p in (datapath, test_datapath))
+        self.files = _paths(launch_dir, datapath)
+        self.test_files = _paths(launch_dir, test_datapath)
         if not self.files:
             raise ValueError("data.datapath names no file")
         for path in (*self.files, *self.test_files):
             if not path.exists():
                 raise FileNotFoundError(f"there is no file {path}")
         self.name = ", ".join(path.name for path in self.files)
-        contents = [[digest(path) for path in files] for files in (self.files, self.test_files)]
-        if set(contents[0]) & set(contents[1]):
+        digests = [digest(path) for path in self.files]
+        test_digests = [digest(path) for path in self.test_files]
+        if set(digests) & set(test_digests):
             raise ValueError("data.test_datapath holds a file that data.datapath holds too")
         options.setdefault("splitting", ImportedSplit())
-        identity = [kind, _IMPORT_VERSION, contents, dict(settings)]
+        identity = [kind, _IMPORT_VERSION, [digests, test_digests], dict(settings)]
         super().__init__(identity, launch_dir=launch_dir, **options)
 
     def split_sizes(self, database: Database) -> list[Size]:
@@ -68,14 +72,13 @@ class FileData(ImportedData):
     """This takes any files that `savenet import` reads, and the fields of its `Options`."""
 
     def __init__(self, datapath: Paths, import_dir: str, **options: Any) -> None:
-        given = {field.name: options.pop(field.name, None) for field in dataclasses.fields(Options)}
-        settings: dict[str, Any] = {
-            name: list(value)
-            if isinstance(value, Sequence) and not isinstance(value, str)
-            else value
-            for name, value in given.items()
-            if value is not None
-        }
+        settings: dict[str, Any] = {}
+        for field in dataclasses.fields(Options):
+            value = options.pop(field.name, None)
+            if isinstance(value, Sequence) and not isinstance(value, str):
+                value = list(value)
+            if value is not None:
+                settings[field.name] = value
         self.options = Options(**settings)
         super().__init__("files", settings, datapath, import_dir=import_dir, **options)
 

@@ -1,4 +1,4 @@
-"""Data modules that make their own database, once."""
+"""These data modules make their own database, once."""
 
 import hashlib
 import json
@@ -15,6 +15,17 @@ from .splits import Size, origin_of
 
 
 class GeneratedData(AtomsDataModule, ABC):
+    """This data module makes its database on first use, and names it after what shapes it.
+
+    Args:
+        identity: all that shapes the database, as plain data.
+        import_dir: where such databases are kept.
+        launch_dir: where relative paths start.
+        batch_size: by default, as many structures as hold about `atoms_per_batch` atoms.
+        atoms_per_batch: see `batch_size`.
+        options: the arguments of `AtomsDataModule`.
+    """
+
     name: str  # of the data
     datapath: str
     batch_size: int
@@ -30,15 +41,6 @@ class GeneratedData(AtomsDataModule, ABC):
         atoms_per_batch: int = 128,
         **options: Any,
     ) -> None:
-        """
-        Args:
-            identity: all that shapes the database, as plain data.
-            import_dir: where such databases are kept.
-            launch_dir: where relative paths start.
-            batch_size: by default, as many structures as hold about `atoms_per_batch` atoms.
-            atoms_per_batch: see `batch_size`.
-            options: the arguments of `AtomsDataModule`.
-        """
         super().__init__(str(Path(launch_dir, import_dir, _name(identity))), batch_size, **options)
         self._identity = identity
         self.atoms_per_batch = atoms_per_batch
@@ -62,9 +64,11 @@ class GeneratedData(AtomsDataModule, ABC):
                 self.datapath = str(path)
 
     def split_sizes(self, database: Database) -> list[Size]:
+        """Return the sizes of the training, validation and test sets."""
         return [self.num_train, self.num_val, self.num_test]
 
     def choose_batch_sizes(self, mean_atoms: float) -> None:
+        """Fill in the batch sizes that were not given, for structures of `mean_atoms` atoms."""
         self.batch_size = self.batch_size or max(1, round(self.atoms_per_batch / mean_atoms))
         self.val_batch_size = self.val_batch_size or 4 * self.batch_size
         self.test_batch_size = self.test_batch_size or self.val_batch_size

@@ -1,7 +1,8 @@
-"""Any SchNetPack data module, served from the cache."""
+"""Any SchNetPack data module can be served from the cache."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import batched, islice
+from itertools import batched, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -34,19 +35,27 @@ class _EpochSampler(DistributedSampler[int]):
         self.generator.manual_seed(self.seed + epoch)
 
     def __iter__(self) -> Iterator[int]:
-        """Torch repeats structures to give all ranks equally many. Those become fillers."""
-        indices, length = list(super().__iter__()), len(self.dataset)  # type: ignore[arg-type]
+        """Go through this rank's indices, with any repeated structure marked as a filler.
+
+        Torch repeats structures to give all ranks equally many.
+        """
+        indices = list(super().__iter__())
+        length = len(self.dataset)  # type: ignore[arg-type]
         if indices and self.total_size - self.num_replicas + self.rank >= length:
             indices[-1] += length
         return iter(indices)
 
 
 class CachedDataModule(LightningDataModule):
-    """Takes its database, split, transforms and batch sizes from `source`.
+    """This serves the data of a SchNetPack data module, whose deterministic transforms run once.
 
-    Deterministic transforms run once, into a cache under `cache_dir` (by default beside the
-    database). Batches hold float64; the task casts them. Relative paths start at `launch_dir`.
-    The transforms `first` come before those of `source`.
+    Batches hold float64; the task casts them.
+
+    Args:
+        source: it gives the database, the split, the transforms and the batch sizes.
+        cache_dir: where the transformed structures are kept; by default beside the database.
+        launch_dir: where relative paths start.
+        first: transforms that come before those of `source`.
     """
 
     train_dataset: Partition
@@ -62,7 +71,8 @@ class CachedDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.first = first
-        self.source, self.seed = source, torch.initial_seed() % 2**32
+        self.source = source
+        self.seed = torch.initial_seed() % 2**32
         self.launch_dir = Path(launch_dir)
         self.split_file = Path(source.split_file) if source.split_file else None
         if self.split_file and self.split_file != Path("split.npz"):  # which is the run's own
@@ -82,12 +92,12 @@ class CachedDataModule(LightningDataModule):
 
     @property
     def title(self) -> str:
-        """For people to recognise the data by. It has no folders, which may be private."""
+        """People recognise the data by this name. It has no folders, which may be private."""
         return self.source.name if isinstance(self.source, GeneratedData) else self.datapath.name
 
     @property
     def cutoffs(self) -> list[float]:
-        """Those of the neighbour lists."""
+        """These are the cutoffs of the neighbour lists."""
         return [each._cutoff for each in self.source.train_transforms if hasattr(each, "_cutoff")]
 
     def prepare_data(self) -> None:
@@ -111,26 +121,30 @@ class CachedDataModule(LightningDataModule):
             stages = Stages.of([*self.first, *transforms])
             cache = open_cache(self.cache_dir, database, indices, stages)
             rows = np.searchsorted(indices, part)
-            partitions.append(Partition(database, cache, rows, stages, part is parts[2]))
+            is_test = part is parts[2]
+            partitions.append(Partition(database, cache, rows, stages, keep_labels=is_test))
         self.train_dataset, self.val_dataset, self.test_dataset = partitions
         self.database = database
         if isinstance(source, GeneratedData):
             sizes = torch.cat([batch[properties.n_atoms] for batch in self.train_dataset.scan([])])
             source.choose_batch_sizes(float(sizes.double().mean()))
-        for transform in dict.fromkeys(each for transforms in lists for each in transforms):
+        for transform in dict.fromkeys(chain.from_iterable(lists)):  # each only once
             transform.datamodule(self)
 
     def _split(self, database: Database) -> list[np.ndarray]:
-        """Drawn by the first rank: without a seed in the config, each has its own."""
-        source, parts = self.source, []
+        """Return the split that the first rank draws.
+
+        Without a seed in the config, each rank has its own.
+        """
+        source = self.source
+        parts = []
         if self.trainer is None or self.trainer.is_global_zero:
-            sizes, origin = [source.num_train, source.num_val, source.num_test], None
+            sizes = [source.num_train, source.num_val, source.num_test]
+            origin = None
             if isinstance(source, GeneratedData):
+                sizes = source.split_sizes(database)
                 # Such a database can be made again from the same input, though not bit for bit.
-                sizes, origin = (
-                    source.split_sizes(database),
-                    f"{self.datapath.stem} {len(database)}",
-                )
+                origin = f"{self.datapath.stem} {len(database)}"
             parts = split(database, sizes, source.splitting, self.split_file, origin)
         if self.trainer is not None:
             parts, self.seed = self.trainer.strategy.broadcast((parts, self.seed))
@@ -156,7 +170,8 @@ class CachedDataModule(LightningDataModule):
         if source.train_sampler_cls is None:
             return self._loader(data, source.batch_size, source.num_workers, shuffle=True)
         arguments = source.train_sampler_args or {}
-        share = -(-len(data) // (self.trainer.world_size if self.trainer else 1))
+        n_ranks = self.trainer.world_size if self.trainer else 1
+        share = math.ceil(len(data) / n_ranks)
         sampler = source.train_sampler_cls(data_source=data, num_samples=share, **arguments)
         return DataLoader(data, source.batch_size, sampler=sampler, collate_fn=self.finish_batch)
 
@@ -165,7 +180,7 @@ class CachedDataModule(LightningDataModule):
         return self._loader(self.val_dataset, source.val_batch_size, source.num_val_workers)
 
     def test_dataloader(self) -> DataLoader[Batch]:
-        """Whole on every rank, so that each structure counts exactly once."""
+        """Return the whole test set on every rank, so that each structure counts exactly once."""
         source, data = self.source, self.test_dataset
         return self._loader(data, source.test_batch_size, source.num_test_workers, shared=False)
 
@@ -173,8 +188,9 @@ class CachedDataModule(LightningDataModule):
         self, data: Partition, size: int, workers: int, shuffle: bool = False, shared: bool = True
     ) -> DataLoader[Batch]:
         trainer = self.trainer
-        ranks = (trainer.world_size, trainer.global_rank) if trainer and shared else (1, 0)
-        sampler = _EpochSampler(data, *ranks, shuffle=shuffle, seed=self.seed)
+        n_ranks = trainer.world_size if trainer and shared else 1
+        rank = trainer.global_rank if trainer and shared else 0
+        sampler = _EpochSampler(data, n_ranks, rank, shuffle=shuffle, seed=self.seed)
         sampler.generator = torch.Generator()
         sampler.set_epoch(trainer.current_epoch if trainer else 0)
         on_gpu = bool(trainer and trainer.strategy.root_device.type == "cuda")
@@ -195,7 +211,7 @@ class CachedDataModule(LightningDataModule):
         )
 
     def scan(self, names: Sequence[str], with_offsets: bool = True) -> Iterator[Batch]:
-        """The training structures' elements, positions and labels `names`.
+        """Yield batches of the training structures' elements, positions and labels `names`.
 
         `with_offsets=False` takes out what `RemoveOffsets` transforms take out in training.
         """
@@ -214,7 +230,7 @@ class CachedDataModule(LightningDataModule):
             yield batch
 
     def training_labels(self) -> list[str]:
-        """The labels that at least one training structure has."""
+        """Return the labels that at least one training structure has."""
         return [
             name
             for name in self.database.load_properties
@@ -222,16 +238,16 @@ class CachedDataModule(LightningDataModule):
         ]
 
     def incomplete_labels(self, names: Iterable[str]) -> set[str]:
-        """Those of `names` that some structure lacks."""
-        return {
-            name
-            for name in set(names) & set(self.database.load_properties)
-            for part in (self.train_dataset, self.val_dataset, self.test_dataset)
-            if any(batch[name].isnan().any() for batch in part.scan([name]))
-        }
+        """Return those of `names` that some structure lacks."""
+        incomplete = set()
+        for name in set(names) & set(self.database.load_properties):
+            for part in (self.train_dataset, self.val_dataset, self.test_dataset):
+                if any(batch[name].isnan().any() for batch in part.scan([name])):
+                    incomplete.add(name)
+        return incomplete
 
     def sample(self, n_batches: int = 200) -> Iterator[Batch]:
-        """The first training batches, which are a random sample, as the model would get them."""
+        """Yield the first training batches, a random sample, as the model would get them."""
         indices = range(len(self.train_dataset))
         for each in islice(batched(indices, self.source.batch_size), n_batches):
             yield self.finish_batch(self.train_dataset.__getitems__(list(each)))
@@ -239,6 +255,7 @@ class CachedDataModule(LightningDataModule):
     # SchNetPack's offset transforms call the two methods below.
 
     def get_atomrefs(self, property: str, is_extensive: bool) -> dict[str, Tensor]:
+        """Return a reference value for each element, fitted to the training set."""
         weights = each_atom if is_extensive else mean_over_atoms
         prior = self.database.atomrefs.get(property)
         references, _ = fit_elements(lambda: self.scan([property]), property, weights, prior)
@@ -248,10 +265,12 @@ class CachedDataModule(LightningDataModule):
     def get_stats(
         self, property: str, divide_by_atoms: bool, remove_atomref: bool
     ) -> tuple[Tensor, Tensor]:
+        """Return the mean and the standard deviation of a label over the training set."""
         references = (self.database.atomrefs | self._fitted_references).get(property)
         parts = []
         for batch in self.scan([property]):
-            values, n_atoms = scalar_labels(batch, property), batch[properties.n_atoms]
+            values = scalar_labels(batch, property)
+            n_atoms = batch[properties.n_atoms]
             if remove_atomref and references is not None:
                 sums = batch[properties.idx_m].bincount(references[batch[properties.Z]])
                 values = values - (sums if divide_by_atoms else sums / n_atoms)

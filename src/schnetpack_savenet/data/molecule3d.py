@@ -1,4 +1,4 @@
-"""Molecule3D (Xu et al. 2021), from a folder in its published layout."""
+"""Molecule3D (Xu et al. 2021) is imported from a folder in its published layout."""
 
 import csv
 import json
@@ -35,7 +35,7 @@ _UNITS = dict.fromkeys(_LEVELS, "eV") | dict.fromkeys(
 
 
 class _Published(SplittingStrategy):
-    """A size smaller than the published one takes the start of that part."""
+    """This is the published split. A size smaller than a part's takes the start of that part."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -56,27 +56,39 @@ class _Published(SplittingStrategy):
 
 
 class Molecule3D(GeneratedData):
+    """This data module imports Molecule3D, and divides it by one of its published splits.
+
+    Args:
+        root: the folder that holds the raw files, directly or in `raw` or `data/raw`.
+        split: "random" or "scaffold".
+        launch_dir: where relative paths start.
+        options: the arguments of `GeneratedData`.
+    """
+
     def __init__(self, root: str, split: str = "random", launch_dir: str = ".", **options: Any):
-        """`root` holds the raw files, directly or in `raw` or `data/raw`. `split` is "random" or
-        "scaffold". The `options` are the arguments of `GeneratedData`.
-        """
         if split not in ("random", "scaffold"):
             raise ValueError(f"split is {split!r}, expected random or scaffold")
         top = Path(launch_dir, Path(root).expanduser())
         folders = [each for each in (top / "data/raw", top / "raw") if each.is_dir()] or [top]
-        self.table, splits = folders[0] / "properties.csv", folders[0] / f"{split}_split_inds.json"
+        self.table = folders[0] / "properties.csv"
+        splits = folders[0] / f"{split}_split_inds.json"
         self.records = _in_order(folders[0])
         missing = [path.name for path in (self.table, splits) if not path.is_file()]
-        if missing := missing + ["combined_mols_*.sdf"] * (not self.records):
+        if not self.records:
+            missing.append("combined_mols_*.sdf")
+        if missing:
             raise FileNotFoundError(f"{folders[0]} lacks {', '.join(missing)}. {_SOURCE}")
         self.name = f"Molecule3D, {split} split"
         identity = ["molecule3d", *map(digest, (self.table, *self.records))]
         super().__init__(identity, launch_dir=launch_dir, splitting=_Published(splits), **options)
 
     def split_sizes(self, database: Database) -> list[Size]:
-        parts, wanted = self.splitting.parts(len(database)), super().split_sizes(database)
-        counts = (count_of(size, len(part)) for size, part in zip(wanted, parts, strict=True))
-        return [len(part) if n is None else n for n, part in zip(counts, parts, strict=True)]
+        parts = self.splitting.parts(len(database))
+        sizes: list[Size] = []
+        for wanted, part in zip(super().split_sizes(database), parts, strict=True):
+            count = count_of(wanted, len(part))
+            sizes.append(len(part) if count is None else count)
+        return sizes
 
     def write(self, path: Path) -> None:
         with database_writer(path, _UNITS) as (database, metadata):
@@ -109,12 +121,16 @@ class Molecule3D(GeneratedData):
                     values = np.asarray_chkfinite([row[name] or "" for name in columns], float)
                 except ValueError as error:
                     raise ValueError(f"{self.table}, line {rows.line_num}: {error}") from None
-                levels, dipole = dict(zip(_LEVELS, values[:3, None], strict=True)), values[None, 3:]
+                levels = dict(zip(_LEVELS, values[:3, None], strict=True))
+                dipole = values[None, 3:]
                 length = np.linalg.norm(dipole, axis=1)
                 yield levels | {"dipole_moment": dipole, "dipole_magnitude": length}
 
 
 def _in_order(folder: Path) -> list[Path]:
-    """The SDF files by the first number in their names. Labels are joined to them by position."""
-    matches = (re.fullmatch(r"combined_mols_(\d+)_to_\d+\.sdf", p.name) for p in folder.glob("*"))
-    return [folder / m[0] for m in sorted(filter(None, matches), key=lambda m: int(m[1]))]
+    """Return the SDF files by the first number in their names. Labels are matched by position."""
+    first_numbers = {}
+    for path in folder.glob("*"):
+        if match := re.fullmatch(r"combined_mols_(\d+)_to_\d+\.sdf", path.name):
+            first_numbers[path] = int(match[1])
+    return sorted(first_numbers, key=lambda path: first_numbers[path])

@@ -1,4 +1,4 @@
-"""The neighbour list that training and the calculator share."""
+"""Training and the calculator share this neighbour list."""
 
 from typing import Any
 
@@ -19,7 +19,10 @@ SMALL = 80  # atoms
 
 
 class PairFinder:
-    """Finds both directions of every pair. With a `skin`, vesin searches anew only when needed."""
+    """This finds every pair within `cutoff`, in both directions.
+
+    With a `skin`, vesin searches anew only when needed.
+    """
 
     def __init__(self, cutoff: float, skin: float = 0.0) -> None:
         self.cutoff, self.skin = cutoff, skin
@@ -34,7 +37,7 @@ class PairFinder:
         return PairFinder, (self.cutoff, self.skin)
 
     def __call__(self, positions: Array, cell: Array, pbc: Array) -> tuple[Array, Array, Array]:
-        """i, j, and the offset of j's image (n_pairs, 3)."""
+        """Return the atoms i and j of each pair, and the offset of j's image, (n_pairs, 3)."""
         box = self.checked_box(positions, cell, pbc)
         pairs, shifts, distances = self.search(positions, box, pbc, "PSd")
         if len(pairs) and distances.min() < self.min_distance:
@@ -44,8 +47,9 @@ class PairFinder:
         return i, j, shifts @ box
 
     def in_molecules(self, positions: Array, n_atoms: Array) -> tuple[Array, Array, Array]:
-        """The same for a batch of small molecules, by trying all pairs within each. For up to
-        `SMALL` atoms that takes less time than a call to vesin.
+        """Return i, j and the offsets for a batch of small molecules, by trying all their pairs.
+
+        For up to `SMALL` atoms in a molecule, that takes less time than a call to vesin.
         """
         later = np.repeat(n_atoms.cumsum(), n_atoms) - np.arange(1, len(positions) + 1)
         i = np.repeat(np.arange(len(positions)), later)
@@ -58,7 +62,7 @@ class PairFinder:
         return np.concatenate([i, j]), np.concatenate([j, i]), np.zeros((2 * len(i), 3))
 
     def checked_box(self, positions: Array, cell: Array, pbc: Array) -> Array:
-        """The box for `search`, unless the structure is one that must not be searched."""
+        """Return the box for `search`, or refuse a structure that must not be searched."""
         if not np.isfinite(positions).all() or not np.isfinite(cell).all():
             raise ValueError("the positions or the cell hold NaN or infinity")
         box = self._periodic_box(positions, cell, pbc) if pbc.any() else np.zeros((3, 3))
@@ -66,7 +70,7 @@ class PairFinder:
         return box
 
     def search(self, positions: Any, box: Any, pbc: Array, quantities: str) -> Any:
-        """Vesin's `quantities`, as arrays, or as tensors on the device of `positions`."""
+        """Return vesin's `quantities`, as arrays, or as tensors on the device of `positions`."""
         cell = box.tolist() if self.skin else None
         system = len(positions), pbc.tolist(), str(positions.device), cell
         if system != self._system:
@@ -74,7 +78,8 @@ class PairFinder:
             # images of far atoms by any amount. And while a cell changes, a skin only costs time.
             is_straining = self._system is not None and system[:3] == self._system[:3]
             self._has_skin = not is_straining
-            self._list, self._system = self._new_list(), system
+            self._list = self._new_list()
+            self._system = system
         elif not self._has_skin:
             self._has_skin = True
             self._list = self._new_list()
@@ -85,7 +90,7 @@ class PairFinder:
         return vesin.NeighborList(cutoff=self.cutoff, full_list=True, skin=skin)
 
     def _periodic_box(self, positions: Array, cell: Array, pbc: Array) -> Array:
-        """The cell, with unit vectors for the directions that do not repeat."""
+        """Return the cell, with unit vectors for the directions that do not repeat."""
         box = cell if pbc.all() else Cell(cell * pbc[:, None]).complete().array
         volume = abs(np.linalg.det(box))
         if not volume > 1e-12 or not cell[pbc].any(axis=1).all():
@@ -105,19 +110,22 @@ class PairFinder:
 
 
 class NeighborList(NeighborListTransform):
-    """A SchNetPack neighbour list for molecules, wires, slabs and crystals, by vesin."""
+    """This is a SchNetPack neighbour list for molecules, wires, slabs and crystals, by vesin."""
 
     def _build_neighbor_list(
         self, Z: Tensor, positions: Tensor, cell: Tensor, pbc: Tensor, cutoff: float
     ) -> tuple[Tensor, Tensor, Tensor]:
-        tensors = positions.double(), cell.double().view(3, 3), pbc.flatten()
-        found = PairFinder(cutoff)(*(each.numpy(force=True) for each in tensors))
+        found = PairFinder(cutoff)(
+            positions.double().numpy(force=True),
+            cell.double().view(3, 3).numpy(force=True),
+            pbc.flatten().numpy(force=True),
+        )
         i, j, offsets = map(torch.from_numpy, found)
         return i, j, offsets.to(positions.dtype)
 
 
 class FullGraph(Transform):
-    """Every ordered pair of different atoms, however near or far."""
+    """This lists every ordered pair of different atoms, however near or far."""
 
     is_preprocessor = True
 

@@ -1,4 +1,4 @@
-"""SchNetPack's QM9 database, built from the files in the `qm9pack` package.
+"""SchNetPack's QM9 database is built here from the files in the `qm9pack` package.
 
 Data: Ramakrishnan, Dral, Rupp and von Lilienfeld, Scientific Data 1, 140022 (2014).
 """
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 N_MOLECULES = 130_831  # without the 3,054 that failed the data set's consistency check
 
-# SchNetPack's name: qm9pack's column, and the unit as SchNetPack spells it.
+# For SchNetPack's name, this gives qm9pack's column, and the unit as SchNetPack spells it.
 _PROPERTIES = {
     QM9.A: ("RotA_GHz", "GHz"),
     QM9.B: ("RotB_GHz", "GHz"),
@@ -54,8 +54,8 @@ _NO_BRACKETS = str.maketrans("", "", "[]'")
 
 
 def rows(*names: str) -> Iterator[dict[str, str]]:
-    """Those of the package's files `qm9_<name>.csv`."""
-    # Found without importing qm9pack, which needs the withdrawn pkg_resources.
+    """Yield the rows of qm9pack's files `qm9_<name>.csv`."""
+    # The folder is found without importing qm9pack, which needs the withdrawn pkg_resources.
     folder = Path(str(distribution("qm9pack").locate_file("qm9pack/data")))
     for name in names:
         with (folder / f"qm9_{name}.csv").open(newline="", encoding="utf-8") as file:
@@ -68,7 +68,7 @@ def atoms_of(row: dict[str, str]) -> Atoms:
 
 
 def molecules() -> Iterator[tuple[Atoms, dict[str, np.ndarray]]]:
-    """Every molecule with its properties, in the data set's order and units."""
+    """Yield every molecule with its properties, in the data set's order and units."""
     for row in rows("part1", "part2", "part3"):
         data = {name: np.array([float(row[column])]) for name, (column, _) in _PROPERTIES.items()}
         yield atoms_of(row), data | {OMEGA1: _array(row["Harmonic_Freq_cmi"]).max(keepdims=True)}

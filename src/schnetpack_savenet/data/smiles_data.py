@@ -17,6 +17,17 @@ from .splits import Size
 
 
 class SmilesData(ImportedData):
+    """This data module imports tables of SMILES and one target.
+
+    Args:
+        property_name: what the model calls the target.
+        unit: that of the target, if it has one.
+        smiles_column: by default the one with "smiles" in its name.
+        target_column: by default the one called `property_name`, or the only other one.
+        split_column: the one that says train, val or test; by default "split", or "none".
+        options: the arguments of `ImportedData`.
+    """
+
     num_val: Size
     num_test: Size
 
@@ -29,24 +40,23 @@ class SmilesData(ImportedData):
         split_column: str | None = None,
         **options: Any,
     ) -> None:
-        """
-        Args:
-            property_name: what the model calls the target.
-            unit: that of the target, if it has one.
-            smiles_column: by default the one with "smiles" in its name.
-            target_column: by default the one called `property_name`, or the only other one.
-            split_column: the one that says train, val or test; by default "split", or "none".
-            options: the arguments of `ImportedData`.
-        """
         self.property_name, self.unit = property_name, unit or ""
         self.smiles_column, self.target_column = smiles_column, target_column
         self.split_column = split_column
-        settings = {"property_name": property_name, "unit": unit, "smiles_column": smiles_column}
-        settings |= {"target_column": target_column, "split_column": split_column}
+        settings = {
+            "property_name": property_name,
+            "unit": unit,
+            "smiles_column": smiles_column,
+            "target_column": target_column,
+            "split_column": split_column,
+        }
         super().__init__("smiles", settings, **options)
 
     def split_sizes(self, database: Database) -> list[Size]:
-        """By default a tenth validates and as many test, unless the files assign those rows."""
+        """Return the sizes of the training, validation and test sets.
+
+        By default a tenth validates and as many test, unless the files assign those rows.
+        """
         assigned = database.metadata.get(ASSIGNED, {})
         share = 0.1 if self.num_val is None else self.num_val
         if not assigned.get("val"):
@@ -57,7 +67,8 @@ class SmilesData(ImportedData):
 
     def write(self, path: Path) -> None:
         with database_writer(path, {self.property_name: self.unit}) as (database, metadata):
-            partitions, counts, report = Partitions(), [], []
+            partitions = Partitions()
+            counts, report = [], []
             for file in (*self.files, *self.test_files):
                 n_rows, n_empty = self._add(database, file, metadata, partitions)
                 counts.append(n_rows)
@@ -71,7 +82,8 @@ class SmilesData(ImportedData):
         self, database: Any, file: Path, metadata: dict[str, Any], partitions: Partitions
     ) -> tuple[int, int]:
         """Write the file's rows, and return how many were written and how many have no target."""
-        table, split = Table(file, self.smiles_column), SplitField(self.split_column)
+        table = Table(file, self.smiles_column)
+        split = SplitField(self.split_column)
         if split.is_given:
             table.column(self.split_column, [], "splits", "split")
         labels = table.numbers(table.target_column(self.property_name, self.target_column))
@@ -86,10 +98,8 @@ class SmilesData(ImportedData):
                 raise ValueError(f"{file}, row {number}: {error}") from None
             data = {self.property_name: np.array([label]), **stated_bonds(atoms)}
             if charge := atoms.info[CHARGE]:
-                data[CHARGE], metadata["_property_unit_dict"][CHARGE] = (
-                    np.array([1.0 * charge]),
-                    "e",
-                )
+                data[CHARGE] = np.array([float(charge)])
+                metadata["_property_unit_dict"][CHARGE] = "e"
             database.write(atoms, data=data)
             partitions.add(canonical_smiles(atoms.info["smiles"]).encode(), part)
         return len(labels) - labels.count(None), labels.count(None)

@@ -1,4 +1,4 @@
-"""Dividing a database into training, validation and test structures."""
+"""A database is divided here into training, validation and test structures."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,6 +60,7 @@ def origin_of(path: Path) -> str | None:
 
 
 def count_of(size: Size, total: int) -> int | None:
+    """Return a count or a fraction of `total` as a count, or None if it stands for the rest."""
     if size is None or size < 0:
         return None
     return int(size * total) if isinstance(size, float) and size <= 1 else int(size)
@@ -70,13 +71,14 @@ def _draw(
 ) -> list[np.ndarray]:
     if counts[0] is None or counts[1] is None:
         raise ValueError("set data.num_train and data.num_val, or give a data.split_file")
-    if sum(count or 0 for count in counts) > len(database):
+    n_needed = sum(count or 0 for count in counts)
+    if n_needed > len(database):
         asked = ", ".join(f"num_{n}={c}" for n, c in zip(_NAMES, counts, strict=True) if c)
         raise ValueError(
-            f"the split ({asked}) needs {sum(count or 0 for count in counts)} structures, but "
+            f"the split ({asked}) needs {n_needed} structures, but "
             f"{database.datapath} has {len(database)}"
         )
-    # From the seed alone: the same seed then gives every model the same split.
+    # The split depends on the seed alone, so that one seed gives every model the same split.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(torch.initial_seed())
         return [np.array(part, np.int64) for part in strategy.split(database, *counts)]
@@ -107,7 +109,8 @@ def _load(
             f"{path} has indices from {indices.min()} to {indices.max()}, but "
             f"{database.datapath} has {len(database)} structures"
         )
-    if n_shared := len(np.intersect1d(parts[0], np.concatenate(parts[1:]))):
+    n_shared = len(np.intersect1d(parts[0], np.concatenate(parts[1:])))
+    if n_shared:
         raise ValueError(
             f"{path} has {n_shared} structures in both the training set and the validation or "
             "test set; remove them from one"

@@ -1,4 +1,4 @@
-"""Least-squares fits of a property to a value per element, in float64."""
+"""A property is fitted to one value per element, by least squares in float64."""
 
 from collections.abc import Callable, Iterable
 
@@ -13,17 +13,19 @@ type Weights = Callable[[Batch], Tensor]
 
 
 def each_atom(batch: Batch) -> Tensor:
-    """Weights for an extensive property."""
+    """Return the atoms' weights for an extensive property, (n_atoms,)."""
     return torch.ones_like(batch[properties.Z], dtype=torch.float64)
 
 
 def mean_over_atoms(batch: Batch) -> Tensor:
-    """Weights for an intensive property."""
+    """Return the atoms' weights for an intensive property, (n_atoms,)."""
     return 1 / batch[properties.n_atoms].double()[batch[properties.idx_m]]
 
 
 def scalar_labels(batch: Batch, name: str) -> Tensor:
-    labels, n_structures = batch[name].flatten(), len(batch[properties.n_atoms])
+    """Return the labels `name`, (n_structures,), and refuse any that are not one number each."""
+    labels = batch[name].flatten()
+    n_structures = len(batch[properties.n_atoms])
     if len(labels) != n_structures:
         raise ValueError(
             f"{name!r} has {len(labels)} values for {n_structures} structures, expected one each"
@@ -46,13 +48,16 @@ def fit_elements(
     # The second pass measures the residual, and removes the rounding error of the first.
     for _ in range(2):
         normal = values.new_zeros(N_ELEMENTS, N_ELEMENTS)
-        moment, squared_error, squared_weight = torch.zeros_like(values), 0.0, 0.0
+        moment = torch.zeros_like(values)
+        squared_error = squared_weight = 0.0
         for batch in batches():
-            labels, weight = scalar_labels(batch, name), weights(batch)
+            labels = scalar_labels(batch, name)
+            weight = weights(batch)
             where = batch[properties.idx_m] * N_ELEMENTS + batch[properties.Z]
             design = where.bincount(weight, len(labels) * N_ELEMENTS).view(-1, N_ELEMENTS)
             labelled = ~labels.isnan()
-            design, weight = design[labelled], weight[labelled[batch[properties.idx_m]]]
+            design = design[labelled]
+            weight = weight[labelled[batch[properties.idx_m]]]
             residual = labels[labelled] - design @ values
             normal += design.T @ design
             moment += design.T @ residual

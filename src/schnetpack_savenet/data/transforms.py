@@ -1,4 +1,4 @@
-"""Which of SchNetPack's transforms run once, which on whole batches, and which every time."""
+"""Some of SchNetPack's transforms run once, some on whole batches, and some every time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,15 +26,23 @@ _DETERMINISTIC = (
     transform.VesinNeighborList,
     transform.WrapPositions,
 )
-# Left out: the task casts inputs to the model's precision, and labels must keep theirs.
+# These are left out: the task casts inputs to the model's precision, and labels must keep theirs.
 _CASTS = (transform.CastTo32, transform.CastTo64)
 
 
 @dataclass(frozen=True)
 class Stages:
+    """This sorts transforms by when they run.
+
+    Attributes:
+        cached: those that run once, before the cache is written.
+        per_structure: those that run on each structure, whenever it is read.
+        offsets: those that run on whole batches, last.
+    """
+
     cached: list[nn.Module]
     per_structure: list[nn.Module]
-    offsets: list[transform.RemoveOffsets]  # on batches, last
+    offsets: list[transform.RemoveOffsets]
 
     @classmethod
     def of(cls, transforms: Sequence[nn.Module]) -> "Stages":
@@ -51,18 +59,16 @@ class Stages:
 
     @property
     def signature(self) -> list[object]:
-        """Everything about the cached transforms that shapes their result."""
-        return [
-            (
-                type(each).__name__,
-                {k: v for k, v in vars(each).items() if isinstance(v, int | float | str)},
-            )
-            for each in self.cached
-        ]
+        """This is everything about the cached transforms that shapes their result."""
+        signature: list[object] = []
+        for each in self.cached:
+            settings = {k: v for k, v in vars(each).items() if isinstance(v, int | float | str)}
+            signature.append((type(each).__name__, settings))
+        return signature
 
 
 def remove_offsets(settings: transform.RemoveOffsets, batch: Batch) -> None:
-    """What `settings` does to one structure, done to a batch."""
+    """Do to a whole batch, in place, what `settings` does to one structure."""
     n_atoms = batch[properties.n_atoms]
     offsets = torch.zeros(len(n_atoms), dtype=torch.float64)
     if settings.remove_atomrefs:
