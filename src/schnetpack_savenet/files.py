@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and that are known by their contents."""
+"""Files appear whole or not at all, and are known by their contents."""
 
 import errno
 import hashlib

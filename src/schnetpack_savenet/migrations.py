@@ -1,22 +1,34 @@
 """What earlier releases stored is brought up to date here, and nowhere else."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-# The options of an import in 0.3.0. The names of its databases are a hash of all of them.
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# An import in 0.3.0 had these options. The names of its databases are a hash of all of them.
 _OPTIONS_OF_0_3 = (
-    *("energy_key", "forces_key", "stress_key", "dipole_key", "charge_key", "spin_key"),
-    *("energy_unit", "length_unit", "forces_unit", "stress_unit", "dipole_unit"),
+    "energy_key",
+    "forces_key",
+    "stress_key",
+    "dipole_key",
+    "charge_key",
+    "spin_key",
+    "energy_unit",
+    "length_unit",
+    "forces_unit",
+    "stress_unit",
+    "dipole_unit",
 )
 
 
-def upgrade_weights(weights: Mapping[str, Any]) -> dict[str, Any]:
+def upgrade_weights(weights: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
     """Add what format 2 lacks: there, an isolated atom's energy of 0 meant that it was unknown."""
-    added = {
-        name.removesuffix("isolated") + "has_isolated": energies != 0
-        for name, energies in weights.items()
-        if name.endswith(".isolated") and name.removesuffix("isolated") + "references" in weights
-    }
+    added = {}
+    for name, energies in weights.items():
+        head = name.removesuffix("isolated")
+        if name.endswith(".isolated") and head + "references" in weights:
+            added[head + "has_isolated"] = energies != 0
     return added | dict(weights)
 
 

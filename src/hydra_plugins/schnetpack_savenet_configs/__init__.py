@@ -1,4 +1,4 @@
-"""Puts this package's configs on the search path of SchNetPack's commands.
+"""This plugin puts the package's configs on the search path of SchNetPack's commands.
 
 Hydra imports this in every Hydra program on the machine, so it must stay light.
 """
@@ -11,16 +11,20 @@ from pathlib import Path
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 
-# The config packages of SchNetPack's commands, and where ours for each of them are.
+# For the config package of each of SchNetPack's commands, this says where our configs are.
 _APPS = {"schnetpack.configs": ".", "schnetpack.md.md_configs": "md"}
 # Hydra puts --config-dir before the first entry of this provider, and so before these.
 _LAST = "schema"
 
 
 class SaVeNetSearchPath(SearchPathPlugin):
+    """This adds our configs for SchNetPack's commands, and leaves other Hydra programs alone."""
+
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         main = [entry.path for entry in search_path.get_path() if entry.provider == "main"]
-        ours = [folder for path in main for app, folder in _APPS.items() if _is_in(path, app)]
+        ours = []
+        for path in main:
+            ours += [folder for app, folder in _APPS.items() if _is_in(path, app)]
         if not ours:
             return
         # SchNetPack's train.yaml reads this, and only shells set it.
@@ -38,7 +42,10 @@ def _is_in(path: str, package: str) -> bool:
 
 
 def _configs() -> Path:
-    """Inside the package in a wheel, and at the top of the checkout in an editable install."""
+    """Return the folder of our configs.
+
+    It is inside the package in a wheel, and at the top of the checkout in an editable install.
+    """
     spec = find_spec("schnetpack_savenet")
     assert spec is not None and spec.origin is not None
     package = Path(spec.origin).parent

@@ -1,1 +1,1 @@
-"""Covariant compositional networks: Hy, Trivedi, Pan, Anderson and Kondor, 2018."""
+"""These are covariant compositional networks (Hy, Trivedi, Pan, Anderson and Kondor, 2018)."""

@@ -1,4 +1,4 @@
-"""Promotion, stacking and contraction, as two sparse matrices per level.
+"""Two sparse matrices per level do the promotion, the stacking and the contraction.
 
 For an atom v with the field P of n atoms, the stacked tensor is T[a, b, c] = F_a[b, c] for a, b, c
 in P, and 0 where b or c is outside a's last field. In first order it is T[a, b] = F_a[b].
@@ -19,7 +19,7 @@ from ..compiler.sparse import Block, Sparse
 from ..data.fields import LINKS, OVERLAPS, spans
 from .batch import Level
 
-# For each order: the contractions as einsums of T (and A), with the power of n that divides each.
+# Each order's contractions are einsums of T (and A), with the power of n that divides each.
 CONTRACTIONS: dict[int, list[tuple[str, float]]] = {
     0: [("the atom", 0), ("the sum over its neighbours", 0)],
     1: [("ab->b", 0.5), ("ab->a", 0.5), ("aa->a", 0), ("aa->", 1), ("ab->", 1.5)],
@@ -48,19 +48,24 @@ CONTRACTIONS: dict[int, list[tuple[str, float]]] = {
 
 @dataclass(frozen=True)
 class Contraction:
+    """This applies all contractions of one level, and adds them up."""
+
     gather: Sparse
     spread: Sparse | None = None
 
     def __call__(self, mixed: Tensor) -> Tensor:
-        """(n_last, n_contractions, C) -> (n, C), for n atoms, rows or entries by the order."""
+        """Contract (n_last, n_contractions, C) to (n, C), for n atoms, rows or entries by order."""
         partial = self.gather @ mixed
         return (partial if self.spread is None else self.spread @ partial).squeeze(1)
 
 
 def zeroth_order(last: Level, level: Level) -> Contraction:
+    """Return the contraction of plain message passing: an atom, and the sum over its neighbours."""
     bonded = level.fields.level(1)
-    (owner, place), n = bonded.rows, len(level.sizes)
-    own, others = np.arange(n), np.flatnonzero(place)
+    owner, place = bonded.rows
+    n = len(level.sizes)
+    own = np.arange(n)
+    others = np.flatnonzero(place)
     blocks = [
         Block(own, own, level.ones(n)),
         Block(owner[others], bonded.members[others], level.ones(len(others)), source=1),
@@ -69,14 +74,20 @@ def zeroth_order(last: Level, level: Level) -> Contraction:
 
 
 def first_order(last: Level, level: Level) -> Contraction:
-    """The partial results are one per row, and after those one per atom."""
-    v, a, b, b_in_a = level.fields.table(OVERLAPS, level.number)
-    a, b = (level.first_row[v] + place for place in (a, b))
+    """Return the contraction that gives a vector over each field.
+
+    The partial results are one per row, and after those one per atom.
+    """
+    v, a_place, b_place, b_in_a = level.fields.table(OVERLAPS, level.number)
+    a, b = level.first_row[v] + a_place, level.first_row[v] + b_place
     source = last.first_row[level.members[a]] + b_in_a
-    owner, n_atoms = level.rows[0], len(level.sizes)
-    n_rows, rows, ones = len(owner), np.arange(len(owner)), level.ones(len(owner))
+    owner = level.rows[0]
+    n_atoms, n_rows = len(level.sizes), len(owner)
+    rows = np.arange(n_rows)
+    ones = level.ones(n_rows)
     diagonal = last.first_row[level.members]  # an atom comes first in its own field
-    root, atoms = level.scale(0.5)[v], n_rows + owner
+    root = level.scale(0.5)[v]
+    atoms = n_rows + owner
     gather = [
         Block(b, source, root, source=0),
         Block(a, source, root, source=1),
@@ -92,30 +103,36 @@ def first_order(last: Level, level: Level) -> Contraction:
 
 
 def second_order(last: Level, level: Level) -> Contraction:
-    """The partial results are, in this order: a matrix per atom that is added as it is, a matrix
-    to multiply by A, a vector to multiply by r (the row sums of A), and a number to multiply A by.
+    """Return the contraction that gives a matrix over each field.
+
+    The partial results are, in this order: a matrix per atom that is added as it is, a matrix to
+    multiply by A, a vector to multiply by r (the row sums of A), and a number to multiply A by.
     """
-    owner, first_entry = level.rows[0], level.first_entry
+    owner = level.rows[0]
+    first_entry = level.first_entry
     n_atoms, n_rows, n_entries = len(level.sizes), len(owner), len(level.entries[0])
+    # The second, third and fourth kind of partial result begin at these places.
     times_a, times_r, of_a = n_entries, 2 * n_entries, 2 * n_entries + n_rows
 
-    # The adjacency within each field, as its non-zero A[d, e].
+    # The adjacency within each field is held as its non-zero A[d, e].
     link_owner, d_place, e_place = level.fields.table(LINKS, level.number)
     d = level.first_row[link_owner] + d_place
     r = np.bincount(d, minlength=n_rows).astype(level.fields.dtype)
     s = np.bincount(link_owner, minlength=n_atoms).astype(level.fields.dtype)
 
-    # The values T[a, b, b], T[a, b, a] and T[a, a, b]: one for each overlap.
+    # Each overlap has one of the values T[a, b, b], one of T[a, b, a] and one of T[a, a, b].
     v, a_place, b_place, b_in_a = level.fields.table(OVERLAPS, level.number)
     a, b = level.first_row[v] + a_place, level.first_row[v] + b_place
     own_row = last.first_row[level.members[a]]
     from_b = last.first_entry[own_row + b_in_a]  # F_a[b, a], as a comes first in its own field
-    abb, aac = from_b + b_in_a, last.first_entry[own_row] + b_in_a
+    abb = from_b + b_in_a
+    aac = last.first_entry[own_row] + b_in_a
     ab, ba = first_entry[a] + b_place, first_entry[b] + a_place
     aaa = last.first_entry[last.first_row[level.members]]
-    by_n, by_n15, ones = level.scale(1)[v], level.scale(1.5)[v], level.ones(len(v))
+    by_n, by_n15 = level.scale(1)[v], level.scale(1.5)[v]
+    ones = level.ones(len(v))
 
-    # All the values T[a, b, c]: each overlap (a, b) with each overlap (a, c).
+    # Pairing each overlap (a, b) with each overlap (a, c) gives all the values T[a, b, c].
     per_row = np.bincount(a, minlength=n_rows)
     counts = per_row[a]
     shifts = (np.cumsum(per_row) - per_row)[a] - (np.cumsum(counts) - counts)
@@ -151,7 +168,8 @@ def second_order(last: Level, level: Level) -> Contraction:
     ]
     gather = [Block(*term, source=number) for number, term in enumerate(terms)]
 
-    entries, (row, place) = np.arange(n_entries), level.entries
+    entries = np.arange(n_entries)
+    row, place = level.entries
     link, x_place = spans(level.sizes[link_owner])
     from_x = first_entry[level.first_row[link_owner[link]] + x_place]
     spread = [

@@ -1,4 +1,4 @@
-"""The network: levels of contractions, and a readout of every level."""
+"""The network is a stack of levels of contractions, with a readout of every level."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -34,7 +34,7 @@ _MAX_HYDROGENS = 4  # more count as so many
 
 
 class CCN(nn.Module):
-    """A SchNetPack representation of molecules. It adds `scalar_representation` to its inputs."""
+    """This is a SchNetPack representation of molecules. It adds `scalar_representation`."""
 
     def __init__(
         self,
@@ -51,7 +51,8 @@ class CCN(nn.Module):
         electronic_embeddings: Sequence[nn.Module] | None = None,
         mix_gain: float = 1.0,
     ) -> None:
-        """
+        """Make an untrained network.
+
         Args:
             order: 0 for plain message passing; 1 or 2 for a vector or a matrix over each field.
             n_channels: C.
@@ -86,12 +87,13 @@ class CCN(nn.Module):
         self.mix_gain = mix_gain
         self.order, self.n_channels, self.n_interactions = order, n_channels, n_interactions
         self.n_atom_basis = n_atom_basis or (n_interactions + 1) * n_channels
-        self.n_shells, self.activation = n_shells, _ACTIVATIONS[activation]
+        self.n_shells = n_shells
+        self.activation = _ACTIVATIONS[activation]
         self.reach = n_interactions if order else 1  # of the rows that are ever listed
         depth = max(self.reach, n_shells)
         self.fields = ReceptiveFields(n_interactions, depth, order, bonds, geometry, memory_limit)
 
-        # Rows for the elements at 0, 1, ... bonds, and after those for the numbers of hydrogens.
+        # The rows are for the elements at 0, 1, ... bonds, and then for the numbers of hydrogens.
         self.embedding = nn.Embedding((n_shells + 1) * N_ELEMENTS + _MAX_HYDROGENS + 1, n_channels)
         self.embedding.weight.data[N_ELEMENTS : (n_shells + 1) * N_ELEMENTS] *= 0.1
         self.electronic_embeddings = nn.ModuleList(electronic_embeddings)
@@ -106,8 +108,9 @@ class CCN(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(n_channels) for _ in range(n_interactions))
         paired = geometry or pair_features
         self.pairs = PairFeatures(n_channels, self.reach, geometry) if paired else None
+        n_pair_maps = n_interactions if paired else 0
         self.pair_maps = nn.ModuleList(
-            nn.Linear(n_channels, n_channels, bias=False) for _ in range(paired * n_interactions)
+            nn.Linear(n_channels, n_channels, bias=False) for _ in range(n_pair_maps)
         )
         self.readout = nn.Linear((n_interactions + 1) * n_channels, self.n_atom_basis)
 
@@ -142,12 +145,12 @@ class CCN(nn.Module):
         return inputs
 
     def activations(self, inputs: dict[str, Tensor]) -> Iterator[tuple[Level, Tensor]]:
-        """Each level's features (n, C), for its n atoms, rows or entries by the order."""
+        """Yield each level and its features (n, C), for n atoms, rows or entries by the order."""
         arrays = inputs if SIZES in inputs else self.fields(inputs)
         names = SIZES, MEMBERS, OVERLAPS, LINKS, COUNTS, HYDROGENS, properties.Z, properties.R
-        host: Any = {name: arrays[name].numpy(force=True) for name in names if name in arrays}
-        wide = self.readout.weight.dtype == torch.float64
-        fields = Fields(host, np.float64 if wide else np.float32)
+        host = {name: arrays[name].numpy(force=True) for name in names if name in arrays}
+        is_double = self.readout.weight.dtype == torch.float64
+        fields = Fields(host, np.float64 if is_double else np.float32)
         self._require_memory(fields)
 
         level = fields.level(0)
@@ -160,7 +163,8 @@ class CCN(nn.Module):
         pairs = self.pairs(widest, host[properties.Z], host[properties.R]) if self.pairs else None
         weights = zip(self.mixes.parameters(), self.biases, strict=True)
         for number, (mix, bias) in enumerate(weights, 1):
-            last, level = level, widest if number >= self.reach else fields.level(number)
+            last = level
+            level = widest if number >= self.reach else fields.level(number)
             contraction = BY_ORDER[self.order](last, level)
             mixed = _mixed(features, self.mix_gain * mix).unflatten(1, (-1, self.n_channels))
             total = contraction(mixed) + bias
@@ -170,15 +174,16 @@ class CCN(nn.Module):
             yield level, features
 
     def _embed(self, fields: Fields, numbers: np.ndarray, hydrogens: np.ndarray) -> Tensor:
-        shells, n_atoms, table = fields.level(self.n_shells), len(numbers), self.embedding.weight
+        shells = fields.level(self.n_shells)
+        n_atoms = len(numbers)
         elements = shells.hops * N_ELEMENTS + numbers[shells.members]
         counts = (self.n_shells + 1) * N_ELEMENTS + np.minimum(hydrogens, _MAX_HYDROGENS)
         owners = np.concatenate([shells.rows[0], np.arange(n_atoms)])
         kinds = np.concatenate([elements, counts])
-        return summed(owners, kinds, shells.ones(len(kinds)), n_atoms, table)
+        return summed(owners, kinds, shells.ones(len(kinds)), n_atoms, self.embedding.weight)
 
     def _pair_term(self, linear: nn.Module, pairs: Tensor, widest: Level, level: Level) -> Tensor:
-        """A pair's features go to its atom, to its row, or to all entries of that row."""
+        """Return the pairs' features, each at its atom, its row, or all entries of that row."""
         owner, place = level.rows
         if level is not widest:
             pairs = _pick(np.arange(len(owner)), widest.first_row[owner] + place, level, pairs)
@@ -190,7 +195,7 @@ class CCN(nn.Module):
         return term
 
     def _sum(self, level: Level, features: Tensor) -> Tensor:
-        """Over all that an atom has, divided by the root of their number."""
+        """Sum each atom's rows or entries, and divide by the root of their number."""
         if self.order == 0 or level.number == 0:
             return features
         owner = np.repeat(np.arange(len(level.sizes)), level.sizes**self.order)
@@ -198,22 +203,23 @@ class CCN(nn.Module):
         return summed(owner, np.arange(len(owner)), weights, len(level.sizes), features)
 
     def _require_memory(self, fields: Fields) -> None:
-        """An upper estimate, from the sizes alone."""
+        """Refuse a batch past the memory limit, by an upper estimate from the sizes alone."""
         if self.order:
             sizes = fields.sizes[:, : self.n_interactions + 1].astype(float)
-            values, n_terms = (sizes**self.order).sum(axis=0), len(CONTRACTIONS[self.order])
+            values = (sizes**self.order).sum(axis=0)
+            n_terms = len(CONTRACTIONS[self.order])
             features = 4 * self.n_channels * (2 * n_terms * values[-2] + 8 * values.sum())
             indices = 60 * self.order * (sizes[:, 1:] * sizes[:, :-1] ** self.order).sum()
             require_memory(features + indices, self.fields.memory_limit, int(sizes.max()))
 
 
 def _pick(rows: np.ndarray, columns: np.ndarray, level: Level, x: Tensor, n: int = 0) -> Tensor:
-    """(n, C): the sums of `x[columns]` in `rows`. By default n is their number."""
+    """Return the sums of `x[columns]` in `rows`, (n, C). By default n is the length of `rows`."""
     return summed(rows, columns, level.ones(len(rows)), n or len(rows), x)
 
 
 def _mixed(features: Tensor, weight: Tensor) -> Tensor:
-    """A linear map, whose result is a level's largest tensor."""
+    """Apply the linear map that mixes the channels. Its result is a level's largest tensor."""
     if autocasting(features.device):
         return functional.linear(features, weight)
     return borrow(features, len(features), len(weight)).addmm_(features, weight.T, beta=0)

@@ -1,4 +1,4 @@
-"""What a CCN knows of an atom and a member of its field."""
+"""These features are what a CCN knows of an atom and a member of its field."""
 
 import numpy as np
 import torch
@@ -10,14 +10,14 @@ from ..compiler.sparse import summed
 from ..io.limits import N_ELEMENTS
 from .batch import Level
 
-# The centres of Gaussians: of a distance in Å, and of its ratio to the sum of the covalent radii.
+# Gaussians with these centres expand a distance in Å, and its ratio to the sum of covalent radii.
 # The latter are close, since the strength of a bond shows in thousandths of its length.
 _COARSE = np.linspace(1.0, 7.0, 24)
 _FINE = np.linspace(0.76, 1.12, 14)
 
 
 class PairFeatures(nn.Module):
-    """A layer on the two elements, the number of bonds between them, and perhaps their distance."""
+    """This layer sees two elements, how many bonds apart they are, and perhaps their distance."""
 
     def __init__(self, n_channels: int, n_levels: int, geometry: bool) -> None:
         super().__init__()
@@ -28,8 +28,9 @@ class PairFeatures(nn.Module):
             nn.init.normal_(weight, std=0.5)
 
     def forward(self, level: Level, numbers: np.ndarray, positions: np.ndarray) -> Tensor:
-        """(n_rows, C). Nothing is differentiated by the positions."""
-        owner, table = level.rows[0], self.embedding.weight
+        """Return the pairs' features, (n_rows, C). Nothing is differentiated by the positions."""
+        owner = level.rows[0]
+        table = self.embedding.weight
         rows = np.tile(np.arange(len(owner)), 3)
         kinds = numbers[owner], N_ELEMENTS + numbers[level.members], 2 * N_ELEMENTS + level.hops
         features = summed(rows, np.concatenate(kinds), level.ones(len(rows)), len(owner), table)
@@ -39,15 +40,17 @@ class PairFeatures(nn.Module):
 
 
 def _expanded(level: Level, numbers: np.ndarray, positions: np.ndarray, like: Tensor) -> Tensor:
+    """Return the distances in two sets of Gaussians, with a bond stretch and a Coulomb term."""
     owner, member, hops = level.rows[0], level.members, level.hops
     vectors = positions.take(member, axis=0) - positions.take(owner, axis=0)
     distances = np.sqrt(np.einsum("pk,pk->p", vectors, vectors))
     ratio = distances / (covalent_radii[numbers[owner]] + covalent_radii[numbers[member]])
     stretch = np.where(hops == 1, 20 * (ratio - 1), 0)
-    coulomb = (hops > 0) / np.maximum(distances, 0.5)
+    coulomb = np.where(hops > 0, 1 / np.maximum(distances, 0.5), 0)
     columns = torch.from_numpy(np.stack([distances, ratio, stretch, coulomb], axis=1)).to(like)
-    parts = _gaussians(columns[:, :1], _COARSE), _gaussians(columns[:, 1:2], _FINE)
-    return torch.cat([*parts, columns[:, 2:]], dim=1)
+    coarse = _gaussians(columns[:, :1], _COARSE)
+    fine = _gaussians(columns[:, 1:2], _FINE)
+    return torch.cat([coarse, fine, columns[:, 2:]], dim=1)
 
 
 def _gaussians(values: Tensor, centres: np.ndarray) -> Tensor:

@@ -1,1 +1,1 @@
-"""Errors against labels, as numbers and as plots."""
+"""This package reports errors against labels, as numbers and as plots."""

@@ -1,4 +1,4 @@
-"""Errors over all components, gathered in float64 and in bounded memory."""
+"""Errors are gathered over all components, in float64 and in bounded memory."""
 
 from typing import Any
 
@@ -8,8 +8,10 @@ _MAX_POINTS = 10_000  # for a plot
 
 
 class Errors:
+    """This keeps running sums, from which the mean errors follow."""
+
     def __init__(self) -> None:
-        self._sums = np.zeros(3)
+        self._sums = np.zeros(3)  # the count, the absolute errors and the squared errors
 
     def __bool__(self) -> bool:
         return bool(self._sums[0])
@@ -19,12 +21,13 @@ class Errors:
         self._sums += np.array([len(error), np.abs(error).sum(), error @ error])
 
     def summary(self) -> dict[str, float]:
+        """Return the mean absolute, the root mean square and the mean square error."""
         mae, mse = (self._sums[1:] / self._sums[0]).tolist()
         return {"mae": mae, "rmse": mse**0.5, "mse": mse}
 
 
 class SampledErrors(Errors):
-    """Also keeps a uniform sample of the labels and predictions."""
+    """This also keeps a uniform sample of the labels and predictions, for plots."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,12 +41,13 @@ class SampledErrors(Errors):
         self._parts.append(np.stack([ranks, np.ravel(label), np.ravel(predicted)]))
         self._size += len(ranks)
         if self._size > 2 * _MAX_POINTS:
-            self._parts, self._size = [self._lowest()], _MAX_POINTS
+            self._parts = [self._lowest()]
+            self._size = _MAX_POINTS
 
     def _lowest(self) -> np.ndarray:
         joined = np.concatenate(self._parts, axis=1)
         return joined[:, np.argsort(joined[0])[:_MAX_POINTS]]
 
     def points(self) -> np.ndarray:
-        """(2, n): labels and predictions."""
+        """Return the sampled labels and predictions, (2, n)."""
         return self._lowest()[1:]

@@ -1,8 +1,9 @@
-"""Figures. They use no pyplot, so they need no display and leave the user's own plots alone."""
+"""These figures use no pyplot, so they need no display and leave the user's own plots alone."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from ..files import atomic_write
 from ..units import pretty
 from .errors import SampledErrors
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def _save(figure: Any, path: Path) -> None:
+
+def _save(figure: "Figure", path: Path) -> None:
     with atomic_write(path) as draft:
         figure.savefig(draft, dpi=120)
 
@@ -19,17 +23,20 @@ def _save(figure: Any, path: Path) -> None:
 def plot_errors(
     errors: Mapping[str, SampledErrors], units: Mapping[str, str | None], path: Path
 ) -> None:
-    """For each target, predictions against labels, and below that the distribution of errors."""
+    """Plot each target's predictions against its labels, and below that a histogram of errors."""
     from matplotlib.figure import Figure
 
     n_columns = min(len(errors), 4)
-    n_rows = -(-len(errors) // n_columns)
+    n_rows = math.ceil(len(errors) / n_columns)
     figure = Figure(figsize=(4.2 * n_columns, 6.4 * n_rows), layout="constrained")
     grid = figure.add_gridspec(2 * n_rows, n_columns, height_ratios=[2, 1] * n_rows)
     for number, (name, each) in enumerate(errors.items()):
         row, column = divmod(number, n_columns)
-        parity, spread = (figure.add_subplot(grid[2 * row + n, column]) for n in range(2))
-        (labels, predicted), summary, unit = each.points(), each.summary(), pretty(units[name])
+        parity = figure.add_subplot(grid[2 * row, column])
+        spread = figure.add_subplot(grid[2 * row + 1, column])
+        labels, predicted = each.points()
+        summary = each.summary()
+        unit = pretty(units[name])
         in_unit = f" / {unit}" if unit else ""
         parity.axline((labels[0], labels[0]), slope=1, color="grey", linewidth=0.8, zorder=0)
         parity.ticklabel_format(useOffset=False)
@@ -46,12 +53,16 @@ def plot_errors(
 
 
 def plot_learning_curve(history: Sequence[Sequence[float]], path: Path) -> None:
-    """Each entry has the step, the mean training loss since the last, and the validation loss."""
+    """Plot the training and validation losses against the step.
+
+    Each entry has the step, the mean training loss since the last, and the validation loss.
+    """
     from matplotlib.figure import Figure
 
     steps, training, validation = np.array(history).T
     figure = Figure(figsize=(6, 4), layout="constrained")
-    axes, marker = figure.subplots(), "o" if len(steps) < 40 else ""
+    axes = figure.subplots()
+    marker = "o" if len(steps) < 40 else ""
     axes.semilogy(steps, training, marker=marker, label="training")
     axes.semilogy(steps, validation, marker=marker, label="validation, averaged weights")
     axes.set(xlabel="step", ylabel="loss")

@@ -1,4 +1,4 @@
-"""A model's errors on some structures: overall, by element, by kind, and the worst."""
+"""A report gives a model's errors overall, by element, by kind, and for the worst structures."""
 
 import heapq
 from collections import defaultdict
@@ -17,6 +17,8 @@ _N_WORST = 5
 
 
 class Report:
+    """This gathers errors structure by structure. Its `str` is a table of them."""
+
     def __init__(self, units: Mapping[str, str | None]) -> None:
         self.units = {**units, "energy_per_atom": "eV"}
         self.overall: dict[str, SampledErrors] = defaultdict(SampledErrors)
@@ -27,11 +29,15 @@ class Report:
     def add(
         self, origin: str, atoms: Atoms, predicted: Mapping[str, Any], labels: Mapping[str, Any]
     ) -> None:
-        """An element has the forces on its atoms, and the rest of the structures that it is in."""
+        """Add the errors of one structure, which `origin` names.
+
+        An element has the forces on its atoms, and the other errors of the structures it is in.
+        """
         pairs = {name: (predicted[name], labels[name]) for name in labels if name in predicted}
         if "energy" in pairs:
             pairs["energy_per_atom"] = tuple(each / len(atoms) for each in pairs["energy"])
-        formula, elements = atoms.get_chemical_formula(), np.unique(atoms.numbers)
+        formula = atoms.get_chemical_formula()
+        elements = np.unique(atoms.numbers)
         for name, (got, label) in pairs.items():
             if np.size(label) != np.size(got):
                 raise ValueError(
@@ -46,10 +52,14 @@ class Report:
                 group.add(np.asarray(got)[own], label[own])
             if "config_type" in atoms.info:
                 self._groups[name, "by_config_type", str(atoms.info["config_type"])].add(got, label)
-            keep = heapq.heappush if len(self._worst[name]) < _N_WORST else heapq.heappushpop
-            keep(self._worst[name], (float(np.abs(got - label).mean()), origin, formula))
+            entry = float(np.abs(got - label).mean()), origin, formula
+            if len(self._worst[name]) < _N_WORST:
+                heapq.heappush(self._worst[name], entry)
+            else:
+                heapq.heappushpop(self._worst[name], entry)
 
     def summary(self) -> dict[str, dict[str, Any]]:
+        """Return all that the table says, by property, as plain data."""
         summary: dict[str, dict[str, Any]] = {}
         for name, errors in self.overall.items():
             worst = sorted(self._worst[name], reverse=True)
@@ -60,7 +70,8 @@ class Report:
                 "by_element": {},
                 "by_config_type": {},
                 "worst": [
-                    dict(zip(("mae", "structure", "formula"), w, strict=True)) for w in worst
+                    {"mae": mae, "structure": origin, "formula": formula}
+                    for mae, origin, formula in worst
                 ],
             }
         for (name, kind, group), own in sorted(self._groups.items()):

@@ -1,1 +1,1 @@
-"""Trained models as other programs expect them."""
+"""This package presents trained models as other programs expect them."""

@@ -1,4 +1,4 @@
-"""Trained models as ASE calculators."""
+"""A trained model serves here as an ASE calculator."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -16,11 +16,19 @@ from ..io.electronic import State, state_of
 
 
 class SaVeNetCalculator(Calculator):
-    """An ASE calculator for any model that `spktrain` trained with this package.
+    """This is an ASE calculator for any model that `spktrain` trained with this package.
 
     Results are in ASE's units. `implemented_properties` lists what the model provides; those
     without a method on `Atoms` are read by name: `calc.get_property("homo", atoms)`.
     A list of models gives their mean, and their spread as `energy_std` and `forces_std`.
+
+    Args:
+        ckpt: a run folder, its `model.safetensors`, a `.ckpt` file, `best_model`, or the name of a
+            ready model; or a list of those.
+        device: by default a CUDA GPU if there is one, else the CPU.
+        dtype: "float32" or "float64"; by default the precision of training.
+        trusted: classes of your own that the model is built from.
+        extrapolate: whether to answer outside what the model was trained on; see `load_model`.
     """
 
     def __init__(
@@ -31,11 +39,10 @@ class SaVeNetCalculator(Calculator):
         trusted: Collection[type] = (),
         extrapolate: bool = False,
     ) -> None:
-        """The arguments are those of `load_model`."""
         super().__init__()
         self.predictor = load_model(ckpt, device, dtype, trusted, extrapolate)
         self.implemented_properties = list(self.predictor.properties)
-        self._wanted = {*self.implemented_properties} - DERIVATIVES - {"forces_std"}
+        self._wanted = set(self.implemented_properties) - DERIVATIVES - {"forces_std"}
         self._state = State()
 
     def __copy__(self) -> "SaVeNetCalculator":
@@ -54,11 +61,12 @@ class SaVeNetCalculator(Calculator):
         return {}
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
-        """What has changed since the last result, by exact comparison.
+        """Return what has changed since the last result, by exact comparison.
 
         ASE's own comparison passes over `atoms.info`, where charge and spin are stated.
         """
-        if (last := self.atoms) is None:
+        last = self.atoms
+        if last is None:
             return list(all_changes)
         changes = [
             name
@@ -82,7 +90,7 @@ class SaVeNetCalculator(Calculator):
             raise PropertyNotImplementedError(why_missing(name)) from None
 
     def get_hessian(self, atoms: Atoms | None = None) -> np.ndarray:
-        """Second derivatives of the energy by the positions, (3 n_atoms, 3 n_atoms) in eV/Å²."""
+        """Return the energy's second derivatives by position, (3 n_atoms, 3 n_atoms) in eV/Å²."""
         return np.asarray(self.get_property("hessian", atoms))
 
     def calculate(
@@ -104,5 +112,6 @@ class SaVeNetCalculator(Calculator):
         # What was asked for once will be again, and one pass then gives everything.
         if "stress" in properties or ("forces" in properties and self.atoms.pbc.any()):
             self._wanted |= {"forces", "stress"}
-        self._wanted |= set(properties) & {"forces"}
+        if "forces" in properties:
+            self._wanted.add("forces")
         [self.results] = self.predictor.predict([self.atoms], self._wanted | set(properties))

@@ -1,4 +1,4 @@
-"""Trained models in SchNetPack's own MD engine, `spkmd`."""
+"""A trained model runs here in SchNetPack's own MD engine, `spkmd`."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -23,7 +23,7 @@ from ..io.samples import samples
 
 
 def as_tensors(results: Sequence[Result], names: Sequence[str]) -> dict[str, torch.Tensor]:
-    """Joined over the structures, in SchNetPack's shapes."""
+    """Return the properties `names`, joined over the structures, in SchNetPack's shapes."""
     arrays = {}
     for name in names:
         if any(name not in result for result in results):
@@ -36,7 +36,7 @@ def as_tensors(results: Sequence[Result], names: Sequence[str]) -> dict[str, tor
 
 
 class SaVeNetMDCalculator(MDCalculator):
-    """Predicts all molecules and replicas in one batch. The model file supplies cutoff and units.
+    """This predicts all molecules and replicas at once. The model file supplies cutoff and units.
 
     Properties go to the trajectory under SchNetPack's names, in ASE's units.
     """
@@ -53,9 +53,10 @@ class SaVeNetMDCalculator(MDCalculator):
         molecule_file: str | None = None,
         extrapolate: bool = False,
     ) -> None:
-        """SchNetPack's system keeps no charge or spin, so they are read from its `molecule_file`.
+        """Load the model, and read charges and spins from `molecule_file`.
 
-        `total_charge` and `spin_multiplicity`, where given, apply to every molecule instead.
+        SchNetPack's system keeps neither. `total_charge` and `spin_multiplicity`, where given,
+        apply to every molecule instead.
         """
         stress_key = properties.stress if stress else None
         super().__init__(
@@ -89,7 +90,8 @@ def _read_starts(path: str) -> list[Atoms]:
     starts = []
     for sample in samples(Path(path), Options()):
         if sample.atoms.constraints:
-            kinds = ", ".join({type(each).__name__: None for each in sample.atoms.constraints})
+            names = [type(each).__name__ for each in sample.atoms.constraints]
+            kinds = ", ".join(dict.fromkeys(names))  # each only once
             raise ValueError(
                 f"{sample.origin} has the constraint {kinds}, which spkmd cannot keep; remove it, "
                 "or run the dynamics in ASE with SaVeNetCalculator"

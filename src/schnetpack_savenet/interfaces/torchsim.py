@@ -1,4 +1,4 @@
-"""Trained models in TorchSim, for MD and relaxation of many systems at once."""
+"""A trained model runs here in TorchSim, for MD and relaxation of many systems at once."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -19,7 +19,19 @@ except ImportError as error:
 
 
 class SaVeNetTorchSim(ModelInterface):
-    """A state's `total_charge` and `total_spin` (the multiplicity) are read as ASE's `info` is."""
+    """This is a TorchSim model that gives the energy, the forces and the stress.
+
+    A state's `total_charge` and `total_spin` (the multiplicity) are read as ASE's `info` is.
+
+    Args:
+        ckpt: a trained model or a list of them, as `load_model` takes it.
+        device: by default a CUDA GPU if there is one, else the CPU.
+        dtype: that of the states and results. Total energies are too large for float32.
+        precision: that of the network, which `load_model` calls `dtype`.
+        compute_stress: whether to give the stress.
+        trusted: classes of your own that the model is built from.
+        extrapolate: whether to answer outside what the model was trained on; see `load_model`.
+    """
 
     def __init__(
         self,
@@ -31,18 +43,19 @@ class SaVeNetTorchSim(ModelInterface):
         trusted: Collection[type] = (),
         extrapolate: bool = False,
     ) -> None:
-        """`dtype` is that of the states and results: total energies are too large for float32.
-        `precision` is that of the network, which `load_model` calls `dtype`.
-        """
         super().__init__()
         self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        self._dtype, self._compute_forces, self._compute_stress = dtype, True, compute_stress
+        self._dtype = dtype
+        self._compute_forces = True
+        self._compute_stress = compute_stress
         self.predictor = load_model(ckpt, self._device, precision, trusted, extrapolate)
         if refusal := self.predictor.refusal(["energy", "forces"]):
             raise ValueError(refusal)
 
     def forward(self, state: Any, **options: Any) -> dict[str, Tensor]:
-        names = ["energy", "forces", "stress"][: 2 + self._compute_stress]
+        names = ["energy", "forces"]
+        if self._compute_stress:
+            names.append("stress")
         frames = _frames(state)
         self._require_conditions(frames)
         results = self.predictor.predict(frames, names)
@@ -59,12 +72,14 @@ class SaVeNetTorchSim(ModelInterface):
         }
 
     def _require_conditions(self, frames: Sequence[Atoms]) -> None:
-        """TorchSim drops `atoms.info` unless told not to, so no charge does not mean neutral."""
+        """Refuse a state that lacks a charge or spin which varied in training.
+
+        TorchSim drops `atoms.info` unless told not to, so no charge does not mean neutral.
+        """
         for name, seen in self.predictor.description.conditions.items():
             if len(seen) > 1 and any(name not in state_of(each).as_info() for each in frames):
-                extra, key = (
-                    ("total_charge", "charge") if name == CHARGE else ("total_spin", "spin")
-                )
+                key = "charge" if name == CHARGE else "spin"
+                extra = f"total_{key}"
                 raise ValueError(
                     f"the model knows the {name} {seen}, and this state has none; make it with "
                     f"torch_sim.io.atoms_to_state(..., system_extras_map={{{extra!r}: {key!r}}}), "

@@ -1,1 +1,1 @@
-"""The N-body tasks of Du et al. (ICML 2022): charged particles, with or without a field."""
+"""The N-body tasks of Du et al. (ICML 2022) have charged particles, with or without a field."""

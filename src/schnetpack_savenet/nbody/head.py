@@ -1,4 +1,4 @@
-"""Where particles will be, and how fast they will move."""
+"""This head predicts where particles will be, and how fast they will move."""
 
 import torch
 from schnetpack import properties
@@ -11,22 +11,21 @@ from .inputs import HANDEDNESS, VELOCITIES
 
 
 class MotionHead(nn.Module):
-    """Free flight, plus a displacement from the paper's equivariant decoder.
+    """This adds a displacement from the paper's equivariant decoder to free flight.
 
     A magnetic field turns a velocity by a cross product with an axial vector, which sums of vectors
     cannot do. So the decoder also gets the velocity crossed, once and twice, with learned axes.
+
+    Args:
+        n_in: the representation's number of channels.
+        duration: the time to the predicted state.
+        velocities: whether to give `final_velocities` as well as `positions`.
+        n_products: how many products of each kind there are.
     """
 
     def __init__(
         self, n_in: int, duration: float = 1.0, velocities: bool = False, n_products: int = 8
     ) -> None:
-        """
-        Args:
-            n_in: the representation's number of channels.
-            duration: the time to the predicted state.
-            velocities: whether to give `final_velocities` as well as `positions`.
-            n_products: how many products of each kind there are.
-        """
         super().__init__()
         self.duration = duration
         self.model_outputs = ["positions", "final_velocities"] if velocities else ["positions"]

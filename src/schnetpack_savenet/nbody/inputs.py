@@ -1,4 +1,4 @@
-"""What a model is given of particles: positions, velocities, and the products of their charges."""
+"""A model is given the particles' positions, velocities, and the products of their charges."""
 
 import numpy as np
 import torch
@@ -10,20 +10,22 @@ from ..savenet.extras import ATOM_SCALARS, ATOM_VECTORS, PAIR_SCALARS, PAIR_VECT
 
 VELOCITIES = "velocities"  # (n_particles, 3)
 CHARGE_PRODUCTS = "charge_products"  # (n_pairs,), in the order of `FullGraph`
-# (n_particles, 1): the sign of every cross product. Flipping it amounts to showing the model a
-# sample's mirror image, which is as likely as the sample. Training does that at random.
+# This is the sign of every cross product, (n_particles, 1). Flipping it amounts to showing the
+# model a sample's mirror image, which is as likely as the sample. Training does that at random.
 HANDEDNESS = "_handedness"
 
 
 def charge_products(charges: np.ndarray) -> np.ndarray:
-    """(n_samples, N) -> (n_samples, N (N - 1))."""
+    """Return q_i q_j for every ordered pair, (n_samples, N) -> (n_samples, N (N - 1))."""
     i, j = np.nonzero(~np.eye(charges.shape[1], dtype=bool))
     return np.asarray(charges[:, i] * charges[:, j])
 
 
 class ParticleInputs(nn.Module):
-    """Derives SaVeNet's extra inputs: 3 scalars and 4 vectors for a particle, and 8 scalars and
-    1 vector for a pair. Speeds and distances span decades, so most enter through a logarithm.
+    """This derives SaVeNet's extra inputs from the particles' motion and charges.
+
+    A particle gets 3 scalars and 4 vectors, and a pair 8 scalars and 1 vector. Speeds and distances
+    span decades, so most enter through a logarithm.
     """
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -42,9 +44,9 @@ class ParticleInputs(nn.Module):
         inputs[ATOM_VECTORS] = vectors * (1 + lengths.square() / 4).rsqrt()
 
         v_ij = v[inputs[properties.idx_j]] - v[inputs[properties.idx_i]]
-        r, speed, later = (
-            torch.linalg.vector_norm(each, dim=1) for each in (r_ij, v_ij, r_ij + v_ij)
-        )
+        r = torch.linalg.vector_norm(r_ij, dim=1)
+        speed = torch.linalg.vector_norm(v_ij, dim=1)
+        later = torch.linalg.vector_norm(r_ij + v_ij, dim=1)
         radial = (r_ij * v_ij).sum(dim=1) / r
         tangential = (speed.square() - radial.square()).clamp(min=0).sqrt()
         product = inputs[CHARGE_PRODUCTS]

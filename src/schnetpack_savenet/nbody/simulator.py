@@ -1,4 +1,4 @@
-"""Trajectories of unit masses with charges of either sign, in float64."""
+"""This simulates unit masses with charges of either sign, in float64."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +13,10 @@ from ..compiler.program import Operand, Output, Place, Program, loads_of, progra
 
 STEP = 1e-3
 START = 3100  # the step whose state is a sample's input
-_SOFTENING, _MAX_FORCE, _BOX, _SPEED = 1e-6, 100.0, 5.0, 0.5
+_SOFTENING = 1e-6
+_MAX_FORCE = 100.0
+_BOX = 5.0
+_SPEED = 0.5
 _LANES = 8  # trajectories side by side
 
 
@@ -39,23 +42,34 @@ def system_of(task: str) -> System:
 
 
 def draw(task: str, n_samples: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Positions and velocities (n_samples, N, 3), and charges (n_samples, N), at step `START`."""
+    """Return random positions, velocities and charges, simulated up to step `START`.
+
+    The first two have the shape (n_samples, N, 3), and the charges (n_samples, N).
+    """
     n = system_of(task).n_particles
     normal = np.random.default_rng(seed).normal(size=(n_samples, n, 7))
-    x, v, charges = normal[..., :3] * (n / 5) ** (1 / 3), normal[..., 3:6], np.sign(normal[..., 6])
+    x = normal[..., :3] * (n / 5) ** (1 / 3)
+    v = normal[..., 3:6]
+    charges = np.sign(normal[..., 6])
     v = v * _SPEED / np.linalg.norm(v, axis=2, keepdims=True)
-    outside, side = np.abs(x) > _BOX, np.sign(x)  # reflected once; later there are no walls
-    x, v = np.where(outside, 2 * _BOX * side - x, x), np.where(outside, -side * np.abs(v), v)
-    return *simulate(task, x, v, charges, START), charges
+    # A particle outside the box is reflected once. Later there are no walls.
+    outside = np.abs(x) > _BOX
+    side = np.sign(x)
+    x = np.where(outside, 2 * _BOX * side - x, x)
+    v = np.where(outside, -side * np.abs(v), v)
+    x, v = simulate(task, x, v, charges, START)
+    return x, v, charges
 
 
 def simulate(
     task: str, positions: np.ndarray, velocities: np.ndarray, charges: np.ndarray, n_steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Positions and velocities after so many steps. Each step is a kick, and then a move."""
-    system, n_samples = system_of(task), len(charges)
+    """Return the positions and velocities after `n_steps`, each a kick and then a move."""
+    system = system_of(task)
+    n_samples = len(charges)
     x, v, q = map(_in_lanes, (positions, velocities, charges))
-    program, loop = _forces(system), cpu.over_atoms(len(x), _LANES)
+    program = _forces(system)
+    loop = cpu.over_atoms(len(x), _LANES)
     for _ in range(n_steps):
         [forces] = loop.run(program, [x, v, q], like=x)
         v.add_(forces.view_as(v).clamp_(-_MAX_FORCE, _MAX_FORCE), alpha=STEP)
@@ -65,18 +79,19 @@ def simulate(
 
 
 def _in_lanes(array: np.ndarray) -> torch.Tensor:
-    """(n_samples, ...) -> (n_groups, n_values, _LANES)."""
+    """Put trajectories side by side, (n_samples, ...) -> (n_groups, n_values, _LANES)."""
     rows = np.pad(array.reshape(len(array), -1), [(0, -len(array) % _LANES), (0, 0)])
     return torch.tensor(rows, dtype=torch.float64).view(-1, _LANES, rows.shape[1]).mT.contiguous()
 
 
 @cache
 def _forces(system: System) -> Program:
-    """A kernel whose channels are trajectories. In NumPy a data set would take minutes."""
+    """Return a kernel whose channels are trajectories. In NumPy a data set would take minutes."""
     n = system.n_particles
     operands = Operand(Place.ATOM, 3 * n), Operand(Place.ATOM, 3 * n), Operand(Place.ATOM, n)
     x, v, q = (loads_of(number, operand) for number, operand in enumerate(operands))
-    positions, forces = list(batched(x, 3)), []
+    positions = list(batched(x, 3))
+    forces = []
     for charge, (vx, vy, vz) in zip(q, batched(v, 3), strict=True):
         fx, fy, fz = (charge * each * system.magnetic for each in (vy - vz, vz - vx, vx - vy))
         forces.append([fx, fy, fz + system.gravity])

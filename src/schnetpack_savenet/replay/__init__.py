@@ -1,1 +1,1 @@
-"""CUDA graphs: a step's kernels are recorded once, and then started by a single call."""
+"""A CUDA graph records a step's kernels once, and then starts them all by a single call."""

@@ -1,4 +1,4 @@
-"""Recording and replaying work on tensors that stay at fixed addresses.
+"""Work on tensors that stay at fixed addresses can be recorded, and then replayed.
 
 A replay repeats the kernels, not the Python: shapes, branches and plain numbers are those of the
 recording, and only the contents of tensors can differ.
@@ -8,7 +8,7 @@ import gc
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -24,16 +24,18 @@ type Step = Callable[[Any], Any]
 
 
 def available(device: torch.device) -> bool:
+    """Say whether `device` has CUDA graphs, and `SAVENET_GRAPHS=0` has not turned them off."""
     return device.type == "cuda" and os.environ.get("SAVENET_GRAPHS") != "0"
 
 
 @cache
-def _stream(device: torch.device) -> Any:
-    """One for all recordings: cuBLAS keeps a workspace for every stream that it has seen."""
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    """Return one stream for all recordings: cuBLAS keeps a workspace for each that it has seen."""
     return torch.cuda.Stream(device)
 
 
 def _in_turn(steps: Iterable[Step]) -> list[Any]:
+    """Run the steps without a graph, each on the result of the one before. Return all results."""
     results = [None]
     for step in steps:
         results.append(step(results[-1]))
@@ -41,10 +43,12 @@ def _in_turn(steps: Iterable[Step]) -> list[Any]:
 
 
 def _record(device: torch.device, steps: Iterable[Step]) -> list[tuple[Callable[[], None], Any]]:
-    """For each step, the function that replays it, and the result that this refills."""
-    recorded, result = [], None
+    """Return, for each step, the function that replays it and the result that this refills."""
+    recorded = []
+    result = None
     gc.collect()  # an old graph that was freed during the recording would spoil it
-    stream, pool = _stream(device), torch.cuda.graph_pool_handle()
+    stream = _stream(device)
+    pool = torch.cuda.graph_pool_handle()
     stream.wait_stream(torch.cuda.current_stream(device))
     with torch.cuda.device(device), torch.cuda.stream(stream):
         _in_turn(steps)  # compiles kernels and makes workspaces, which a recording must not do
@@ -59,7 +63,7 @@ def _record(device: torch.device, steps: Iterable[Step]) -> list[tuple[Callable[
 
 
 class Graph:
-    """Steps that are replayed in their order. Each takes the result of the one before, or None."""
+    """This replays steps in their order. Each takes the result of the one before, or None."""
 
     def __init__(self, device: torch.device, *steps: Step) -> None:
         self.device, self.steps = device, steps
@@ -67,7 +71,7 @@ class Graph:
             self._recorded = _record(device, steps)
 
     def play(self, step: int = 0) -> Any:
-        """The result is overwritten by the next replay."""
+        """Replay one step and return its result, which the next replay overwrites."""
         replay, result = self._recorded[step]
         replay()
         return result
@@ -81,24 +85,27 @@ class Graph:
         for got, want in zip(replayed, expected, strict=True):
             require_close(got, want, tolerance)
 
-    def _same_random_numbers(self) -> Any:
+    def _same_random_numbers(self) -> AbstractContextManager[None]:
         return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
 
 
 def require_close(got: Tensor, want: Tensor, tolerance: float, slack: float = 0.0) -> None:
-    error, size = ((got.detach() - want).detach().double().norm(), want.detach().double().norm())
+    """Raise unless the norm of the error is within `tolerance` of that of `want`, plus `slack`."""
+    error = (got.detach() - want).detach().double().norm()
+    size = want.detach().double().norm()
     if not error <= tolerance * size + slack:
         raise ArithmeticError(f"its result is off by {float(error):.1e} in {float(size):.1e}")
 
 
 class FastPath:
-    """An optimisation that is given up, with a message, if it fails on this machine."""
+    """This is an optimisation that is given up, with a message, if it fails on this machine."""
 
     def __init__(self, name: str, works: bool = True) -> None:
         self.name, self.works = name, works
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
+        """Run a block. If it fails, warn, set `works` to False, and go on after the block."""
         try:
             yield
         except Exception as error:  # drivers and libraries fail with any kind
@@ -108,10 +115,11 @@ class FastPath:
 
 
 class Replayed:
-    """A function of one tensor, whose shape never changes."""
+    """This replays a function of one tensor, whose shape never changes, as a CUDA graph."""
 
     def __init__(self, name: str, function: Callable[[Tensor], Tensor], like: Tensor) -> None:
-        self.function, self.path = function, FastPath(name, available(like.device))
+        self.function = function
+        self.path = FastPath(name, available(like.device))
         self.n_calls = 0
 
     def __call__(self, argument: Tensor) -> Tensor:
@@ -119,8 +127,10 @@ class Replayed:
         if self.path.works:
             with self.path.attempt():
                 if self.n_calls == 1:
-                    fixed, function = argument.clone(), self.function
-                    self.fixed, self.graph = fixed, Graph(fixed.device, lambda _: function(fixed))
+                    fixed = argument.clone()
+                    function = self.function
+                    self.graph = Graph(fixed.device, lambda _: function(fixed))
+                    self.fixed = fixed
                 self.fixed.copy_(argument)
                 if self.n_calls <= N_CHECKS:
                     self.graph.verify(list, 1e-3)

@@ -1,4 +1,4 @@
-"""Batches of any size in tensors of a fixed size, padded so that no result changes.
+"""Batches of any size go into tensors of a fixed size, padded so that no result changes.
 
 Spare atoms are hydrogens without neighbours, in a spare structure. A spare pair joins an atom to an
 image of itself far past the cutoff, where the envelope and all its derivatives are zero.
@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ..protocols import Replayable, follows
 
 SHIFTS = "_cell_shifts"  # (n_pairs, 3): a pair's offset, in lattice vectors
-# What each input has one row for.
+# This says what each input has one row for.
 ROWS = {
     **dict.fromkeys([properties.n_atoms, properties.cell, properties.total_charge], "structures"),
     **dict.fromkeys([properties.Z, properties.R, properties.idx_m], "atoms"),
@@ -45,21 +45,29 @@ def _is_replayable(module: nn.Module) -> bool:
 
 
 class Sizes(NamedTuple):
+    """These are the numbers of structures, atoms and pairs that a batch has, or has room for."""
+
     structures: int
     atoms: int
     pairs: int
 
     @classmethod
     def of(cls, batch: Mapping[str, Tensor]) -> "Sizes":
-        return cls(*(len(batch[k]) for k in (properties.n_atoms, properties.Z, properties.idx_i)))
+        return cls(
+            structures=len(batch[properties.n_atoms]),
+            atoms=len(batch[properties.Z]),
+            pairs=len(batch[properties.idx_i]),
+        )
 
     def fits(self, room: "Sizes") -> bool:
-        """With a structure to spare, wherever there are atoms to spare."""
-        spare = int(self.atoms < room.atoms)
-        return all(a <= b for a, b in zip((self[0] + spare, *self[1:]), room, strict=True))
+        """Say whether this fits in `room`, with a spare structure for any spare atoms."""
+        structures = self.structures + 1 if self.atoms < room.atoms else self.structures
+        return (
+            structures <= room.structures and self.atoms <= room.atoms and self.pairs <= room.pairs
+        )
 
     def with_room(self, same_atoms: bool = False) -> "Sizes":
-        """For more pairs, and unless `same_atoms`, for more atoms."""
+        """Return sizes with room for more pairs, and unless `same_atoms`, for more atoms."""
         pairs = math.ceil(_HEADROOM * self.pairs) + 16
         if same_atoms:
             return self._replace(pairs=pairs)
@@ -67,10 +75,14 @@ class Sizes(NamedTuple):
 
 
 class Padded:
-    """`tensors` has those inputs of `example` that `ROWS` names, with the sizes of `room`."""
+    """This holds batches in tensors that keep their size and their address.
+
+    `tensors` has those inputs of `example` that `ROWS` names, with the sizes of `room`.
+    """
 
     def __init__(self, example: Mapping[str, Tensor], room: Sizes, cutoff: float) -> None:
-        self.room, self.sizes = room, Sizes.of(example)
+        self.room = room
+        self.sizes = Sizes.of(example)
         self._blanks = {
             key: value.new_zeros(getattr(room, ROWS[key]), *value.shape[1:])
             for key, value in example.items()
@@ -80,7 +92,7 @@ class Padded:
         blanks[properties.n_atoms] += 1
         blanks[properties.Z] += 1
         blanks[properties.idx_m] += room.structures - 1
-        # Spread over all atoms: sums are slow on a GPU where many terms share one place.
+        # Spare pairs go to all atoms: sums are slow on a GPU where many terms share one place.
         owners = torch.arange(room.pairs, device=blanks[properties.Z].device) % room.atoms
         blanks[properties.idx_i] += owners
         blanks[properties.idx_j] += owners
@@ -89,12 +101,14 @@ class Padded:
         self.load(example)
 
     def load(self, batch: Mapping[str, Tensor]) -> None:
+        """Copy `batch` into `tensors`, and pad the rest."""
         self.sizes = Sizes.of(batch)
         for key, tensor in self.tensors.items():
             n = len(batch[key])
-            tensor[:n], tensor[n:] = batch[key].detach(), self._blanks[key][n:]
+            tensor[:n] = batch[key].detach()
+            tensor[n:] = self._blanks[key][n:]
 
     def trim(self, output: Tensor) -> Tensor:
-        """An output per structure or per atom, without the spare rows."""
+        """Return an output per structure or per atom, without the spare rows."""
         per_atom = len(output) == self.room.atoms
         return output[: self.sizes.atoms if per_atom else self.sizes.structures]
