@@ -25,11 +25,11 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/installed
-	$(BIN)/python benchmarks/peers.py
-	$(BIN)/python benchmarks/loader.py
+	$(BIN)/python -m benchmarks peers
+	$(BIN)/python -m benchmarks loader
 
 offline: $(VENV)/installed
-	$(BIN)/python benchmarks/gpu/pack.py
+	$(BIN)/python -m benchmarks offline
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	@$(or $(PYTHON),false) $(NEW_ENOUGH) 2>/dev/null || { \

@@ -1,23 +1,18 @@
-"""Whole commands, start-up included, beside what does the same with SchNetPack and PaiNN."""
+"""Time whole commands, start-up included, beside scripts for SchNetPack and PaiNN."""
 
-import itertools
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import ase.io
-from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
-from race import hardware
-from schnetpack_models import calculator
-from systems import conformers
 
-from schnetpack_savenet.data import qm9
+from .lib.machine import hardware
+from .lib.models import save_force_field
+from .lib.processes import timed
+from .lib.structures import conformers, qm9_molecules
+from .lib.tables import header, row
 
-# As SchNetPack's tutorial prepares data.
+# SchNetPack's tutorial prepares data in this way.
 IMPORT = """
 import sys, ase.io, numpy, schnetpack
 frames = ase.io.read(sys.argv[1], ":")
@@ -25,7 +20,7 @@ labels = [{name: numpy.atleast_1d(v) for name, v in a.calc.results.items()} for 
 units = {"energy": "eV", "forces": "eV/Ang"}
 schnetpack.data.ASEAtomsData.create(sys.argv[2], "Ang", units).add_systems(labels, frames)
 """
-# In batches, since spkpredict fails when it writes.
+# This stands in for spkpredict, which fails when it writes.
 PREDICT = """
 import itertools, sys, ase.io, schnetpack, torch
 model, frames = torch.load("painn", weights_only=False).eval(), ase.io.read(sys.argv[1], ":")
@@ -39,45 +34,40 @@ ase.io.write(sys.argv[2], frames)
 """
 
 
-def timed(folder, program, *arguments):
-    start, command = time.perf_counter(), [Path(sys.executable).with_name(program), *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return time.perf_counter() - start
-
-
-def write_frames(path, count):
-    molecules = itertools.islice(qm9.molecules(), 20_000, 20_000 + count)
-    frames = [Atoms(atoms.numbers, atoms.positions) for atoms, _ in molecules]
+def file_rows(folder, count):
+    """Yield the rows for importing and predicting a file of `count` molecules."""
+    file, frames = f"{count}.xyz", qm9_molecules(count)
     for atoms in frames:
         atoms.calc = SinglePointCalculator(atoms, energy=0.0, forces=atoms.positions)
-    ase.io.write(path, frames)
+    ase.io.write(folder / file, frames)
+    ours = timed(folder, "savenet", "import", file, "-o", f"ours{count}.db")
+    theirs = timed(folder, "python", "-c", IMPORT, file, f"theirs{count}.db")
+    yield row(f"`savenet import`, {count:,} molecules", f"{ours:.1f}", f"{theirs:.1f}")
+    ours = timed(folder, "savenet", "predict", "savenet", file, "-o", f"ours{file}")
+    theirs = timed(folder, "python", "-c", PREDICT, file, f"theirs{file}")
+    yield row(f"`savenet predict` with forces, {count:,} molecules", f"{ours:.1f}", f"{theirs:.1f}")
 
 
-def rows(folder):
-    for name in ("savenet", "painn"):
-        calculator(name, folder / name)
-    for count in (10, 3000):
-        write_frames(folder / (file := f"{count}.xyz"), count)
-        ours = timed(folder, "savenet", "import", file, "-o", f"a{count}.db")
-        theirs = timed(folder, "python", "-c", IMPORT, file, f"b{count}.db")
-        yield f"`savenet import`, {count:,} molecules | {ours:.1f} | {theirs:.1f}"
-        ours = timed(folder, "savenet", "predict", "savenet", file, "-o", f"a{file}")
-        theirs = timed(folder, "python", "-c", PREDICT, file, f"b{file}")
-        yield f"`savenet predict` with forces, {count:,} molecules | {ours:.1f} | {theirs:.1f}"
+def md_row(folder, n_steps):
     ase.io.write(folder / "start.xyz", conformers(1))
-    for count in (1, 1000):
-        job = "system.molecule_file=start.xyz", "calculator.model_file=savenet"
-        ours = timed(
-            folder, "spkmd", *job, f"simulation_dir=md{count}", f"dynamics.n_steps={count}"
-        )
-        yield f"`spkmd`, 27 atoms, {count:,} steps | {ours:.1f} |"
+    job = ["system.molecule_file=start.xyz", "calculator.model_file=savenet"]
+    job += [f"simulation_dir=md{n_steps}", f"dynamics.n_steps={n_steps}"]
+    length = "1 step" if n_steps == 1 else f"{n_steps:,} steps"
+    return row(f"`spkmd`, 27 atoms, {length}", f"{timed(folder, 'spkmd', *job):.1f}", "")
 
 
-if __name__ == "__main__":
-    os.environ.pop("PWD", None)
-    print(f"{hardware()}\n\n| seconds | SaVeNet-B | SchNetPack |\n| --- | --- | --- |")
+def add_arguments(parser):
+    parser.add_argument("--molecules", type=int, nargs="*", default=[10, 3000])
+    parser.add_argument("--steps", type=int, nargs="*", default=[1, 1000], help="of spkmd")
+
+
+def main(options):
+    print(hardware(), header("seconds", "SaVeNet-B", "SchNetPack"), sep="\n\n")
     with tempfile.TemporaryDirectory() as name:
-        for row in rows(Path(name)):
-            print(f"| {row} |", flush=True)
+        folder = Path(name)
+        for representation in ("savenet", "painn"):
+            save_force_field(representation, folder / representation)
+        for count in options.molecules:
+            print(*file_rows(folder, count), sep="\n", flush=True)
+        for n_steps in options.steps:
+            print(md_row(folder, n_steps), flush=True)

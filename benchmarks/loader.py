@@ -1,4 +1,4 @@
-"""Molecules per second from one process: the cache against SchNetPack's loader, on all of QM9."""
+"""Time the cache against SchNetPack's loader, from one process, on all of QM9."""
 
 import contextlib
 import itertools
@@ -6,24 +6,27 @@ import tempfile
 import time
 
 import hydra
-from common import configure, load_data
-from race import hardware
+
+from .lib.experiments import configure, load_data
+from .lib.machine import hardware
+
+JOB = ["experiment=qm9", "data.batch_size=64", "data.num_workers=0"]
 
 
-def rate(loader, n_batches):
+def rate(loader, n_batches=None):
+    """Return the molecules per second over the first batches, or over all."""
     start = time.perf_counter()
     count = sum(len(batch["_n_atoms"]) for batch in itertools.islice(loader, n_batches))
     return count / (time.perf_counter() - start)
 
 
-if __name__ == "__main__":
-    config = configure("experiment=qm9", "data.batch_size=64", "data.num_workers=0")
+def main(options):
+    print(hardware())
+    config = configure(*JOB)
     start = time.perf_counter()
     cached = load_data(config)
-    print(
-        f"{hardware()}\nopening, or first building, the data: {time.perf_counter() - start:.0f} s"
-    )
-    print(f"cache, a shuffled epoch: {rate(cached.train_dataloader(), None):,.0f} molecules/s")
+    print(f"opening, or first building, the data: {time.perf_counter() - start:.0f} s")
+    print(f"cache, a shuffled epoch: {rate(cached.train_dataloader()):,.0f} molecules/s")
     stock = hydra.utils.instantiate(config.data, split_file=None)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # for its lock file
         stock.setup()

@@ -1,12 +1,17 @@
-"""What `spktrain` adds to the bare step: python benchmarks/overhead.py experiment=qm9 ..."""
+"""Measure how soon `spktrain` starts, and what it adds to the bare step."""
 
-import sys
 import tempfile
 
-from probes import spktrain
+from .lib.probes import BareSteps, spktrain
 
-if __name__ == "__main__":
+JOB = ["trainer.limit_train_batches=80", "trainer.limit_val_batches=0"]
+JOB += ["model.representation.direction_noise=0"]
+
+
+def add_arguments(parser):
+    parser.add_argument("overrides", nargs="+", help="those of spktrain, such as experiment=qm9")
+
+
+def main(options):
     with tempfile.TemporaryDirectory() as folder:
-        short = "trainer.limit_train_batches=80", "trainer.limit_val_batches=0"
-        quiet = "model.representation.direction_noise=0", f"run.path={folder}"
-        spktrain("BareSteps", *short, *quiet, *sys.argv[1:])
+        spktrain(BareSteps, *JOB, f"run.path={folder}", *options.overrides)

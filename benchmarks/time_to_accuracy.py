@@ -1,43 +1,48 @@
-"""QM9's U0 error against wall-clock time, for SaVeNet and for PaiNN, on one split.
+"""Plot QM9's U0 error against wall-clock time, for SaVeNet and PaiNN.
 
-It makes the runs that are named, by default all that are missing, and plots all that exist.
+It makes the runs that are named, by default all that are missing, and plots all that exist. All
+have the same split.
 """
 
-import argparse
 from pathlib import Path
+from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
-from common import configure, load_data
-from probes import spktrain
+
+from .lib.experiments import configure, load_data
+from .lib.probes import Curve, CurveAlone, spktrain
 
 
-def watched(n_steps, n_batches):
-    """Validation within the epoch, on about 1,000 molecules."""
-    return f"trainer.val_check_interval={n_steps}", f"trainer.limit_val_batches={n_batches}"
+class Run(NamedTuple):
+    label: str
+    overrides: list[str]
+    probe: type = CurveAlone
 
 
-OURS = "experiment=qm9", "task.plots=false"
+def watched(n_batches):
+    """Return overrides that validate every 100 steps, on that many batches."""
+    return ["trainer.val_check_interval=100", f"trainer.limit_val_batches={n_batches}"]
+
+
+# The stock experiment's batches have 100 molecules and ours 64, so both validate on about 1,000.
+STOCK = ["experiment=qm9_atomwise", "data.num_workers=0", *watched(10)]
+OURS = ["experiment=qm9", "task.plots=false"]
 RUNS = {
-    "stock": (
-        "PaiNN, SchNetPack's recipe",
-        *("experiment=qm9_atomwise", "+trainer.max_time=00:00:30:00", "data.num_workers=0"),
-        *watched(100, 10),
-    ),
-    "painn": (
+    "stock": Run("PaiNN, SchNetPack's recipe", [*STOCK, "+trainer.max_time=00:00:30:00"]),
+    "painn": Run(
         "PaiNN, this recipe",
-        *(*OURS, "model/representation=painn", "trainer.max_time=00:00:08:00"),
-        *watched(100, 16),
+        [*OURS, "model/representation=painn", "trainer.max_time=00:00:08:00", *watched(16)],
     ),
-    "brief": ("SaVeNet, set to 1 minute", *OURS, "trainer.max_time=00:00:01:00", *watched(100, 16)),
-    "full": ("SaVeNet, set to 1 hour", *OURS, "trainer.max_time=00:01:00:00"),
+    "brief": Run("SaVeNet, set to 1 minute", [*OURS, "trainer.max_time=00:00:01:00", *watched(16)]),
+    "full": Run("SaVeNet, set to 1 hour", [*OURS, "trainer.max_time=00:01:00:00"], Curve),
 }
 
 
 def plot(curves, path):
     figure, axes = plt.subplots(figsize=(6, 3.8))
     for name, (seconds, errors) in curves.items():
-        axes.loglog(seconds / 60, 1e3 * errors, marker=".", label=RUNS[name][0])
+        axes.loglog(seconds / 60, 1e3 * errors, marker=".", label=RUNS[name].label)
     axes.set(xlabel="minutes since the command started", ylabel="validation MAE of U0, meV")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(plt.LogLocator(subs=(1, 2, 5)))
@@ -47,22 +52,28 @@ def plot(curves, path):
     figure.savefig(path, dpi=110, bbox_inches="tight")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", default=list(RUNS), help=", ".join(RUNS))
+def add_arguments(parser):
+    parser.add_argument("--runs", nargs="*", choices=RUNS, default=list(RUNS))
+
+
+def main(options):
     folder = Path("runs", "time_to_accuracy").resolve()
     folder.mkdir(parents=True, exist_ok=True)
+    split = str(folder / "split.npz")
     # This also builds the database, which SchNetPack's own experiment would try to download.
-    load_data(configure(*OURS), split := str(folder / "split.npz"))
-    for name in parser.parse_args().runs:
+    load_data(configure(*OURS), split)
+    for name in options.runs:
         if not (folder / name).exists():
             place = f"run.path={folder}", f"run.id={name}", f"+data.split_file={split}"
-            spktrain("Curve" if name == "full" else "CurveAlone", *place, *RUNS[name][1:])
+            spktrain(RUNS[name].probe, *place, *RUNS[name].overrides)
 
     files = {name: folder / name / "curve.csv" for name in RUNS}
     curves = {n: np.loadtxt(f, delimiter=",", ndmin=2).T for n, f in files.items() if f.exists()}
     for name, (seconds, errors) in curves.items():
-        print(f"{RUNS[name][0]}: {1e3 * errors[-1]:.1f} meV after {seconds[-1]:.0f} s")
-        if "stock" in curves and (below := seconds[errors <= curves["stock"][1].min()]).size:
-            print(f"  at the stock run's best error after {below[0]:.0f} s")
+        print(f"{RUNS[name].label}: {1e3 * errors[-1]:.1f} meV after {seconds[-1]:.0f} s")
+    if "brief" in curves and "painn" in curves:
+        target = curves["brief"][1][-1]
+        seconds, errors = curves["painn"]
+        if (reached := seconds[errors <= target]).size:
+            print(f"Under one recipe, PaiNN passes {1e3 * target:.1f} meV after {reached[0]:.0f} s")
     plot(curves, folder / "time_to_accuracy.png")

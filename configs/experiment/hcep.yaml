@@ -1,5 +1,6 @@
 # @package _global_
 # A property of molecules from their graphs alone, as for the Harvard Clean Energy Project.
+# Keep the recipe's 30 epochs: after 10, a CCN of order 2 only ties with one of order 0.
 
 defaults:
   - /savenet/host@_global_

@@ -1,15 +1,16 @@
-"""TensorNet and MACE as contestants, in the environment of `peers.txt`."""
+"""TensorNet and MACE are built here, in the environment of `requirements/peers.txt`."""
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
-from tasks import CUTOFF, ELEMENTS, md_steps, training_steps
+
+from .steps import CUTOFF, ELEMENTS, md_steps, training_steps
 
 
 def tensornet(path, batch_size, forces):
-    """As in TorchMD-Net's example for rMD17. It finds its neighbours itself, in every step."""
+    """The settings are TorchMD-Net's for rMD17. It finds its neighbours itself, in every step."""
     from ase.calculators.calculator import Calculator
     from torchmdnet.models.model import create_model
 
@@ -42,7 +43,7 @@ def tensornet(path, batch_size, forces):
 
 
 def mace(path, batch_size, forces):
-    """The defaults of `mace_run_train`, with 128x0e + 128x1o."""
+    """The settings are the defaults of `mace_run_train`, with 128x0e + 128x1o."""
     from mace import calculators, data, modules, tools  # before e3nn, which it prepares torch for
 
     irreps, block = modules.models.o3.Irreps, modules.RealAgnosticResidualInteractionBlock
@@ -83,4 +84,5 @@ def mace(path, batch_size, forces):
 
 
 def make_jobs(path, batch_size, forces, name):
+    """Return a contestant's steps of training, or of dynamics if there is no batch size."""
     return {"tensornet": tensornet, "mace": mace}[name](path, batch_size, forces)
