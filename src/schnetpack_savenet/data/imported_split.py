@@ -47,28 +47,34 @@ def imported_sizes(database: Database, sizes: Sequence[Size]) -> list[int]:
     pools = _Pools(database)
     n_free = len(pools.free)
     default = max(1, min(_MAX_HELD_OUT, round(_HELD_OUT * n_free)))
-    spare, held_out, fits = n_free, [], True
+    spare, held_out, is_short = n_free, [], False
     for size, pool in zip(sizes[1:], (pools.val, pools.test), strict=True):
         count = count_of(size, len(pool) or n_free)
-        held_out.append((len(pool) or default) if count is None else count)
-        spare -= 0 if pool else held_out[-1]
-        fits &= not 0 < len(pool) < held_out[-1]
+        if count is None:
+            count = len(pool) or default
+        held_out.append(count)
+        if not pool:
+            spare -= count
+        elif count > len(pool):
+            is_short = True
     n_train = count_of(sizes[0], n_free)
-    if spare < (n_train or 1) or not fits:
-        raise ValueError(
+    if spare < (n_train or 1) or is_short:
+        message = (
             f"{n_free} structures and {len(pools.val) + len(pools.test)} that the files hold out "
             f"are too few for {n_train or 'any'} to train on, {held_out[0]} to validate and "
             f"{held_out[1]} to test"
-            + f"; {pools.n_overlapping} more repeat a held-out one"
-            * bool(pools.n_overlapping)
         )
+        if pools.n_overlapping:
+            message += f"; {pools.n_overlapping} more repeat a held-out one"
+        raise ValueError(message)
     return [spare if n_train is None else n_train, *held_out]
 
 
 class ImportedSplit(SplittingStrategy):
-    """Twins stay on one side, so a part may be a little larger or smaller than was asked."""
+    """This splits at random and keeps twins on one side, so a part may miss its size a little."""
 
     def split(self, dataset: Database, *sizes: int) -> list[list[int]]:
+        """Return the rows for training, validation and testing."""
         n_train, n_val, n_test = sizes
         pools = _Pools(dataset)
         if pools.n_overlapping:
