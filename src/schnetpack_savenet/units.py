@@ -1,4 +1,4 @@
-"""Units as SchNetPack's databases spell them ("kcal/mol/Ang", "a0 a0 a0"), with dimensions."""
+"""Units are parsed and converted here, in spellings such as "kcal/mol/Ang" and "a0 a0 a0"."""
 
 import re
 from functools import cache
@@ -24,7 +24,7 @@ _NAMES = {
         ("invcm", units.invcm, _ENERGY),
         ("J", units.J, _ENERGY),
         ("mol", units.mol, 0 * _ENERGY),
-        ("Ang Angstrom Angstroms Å", 1.0, _LENGTH),
+        ("Ang Angstrom Angstroms Å A", 1.0, _LENGTH),
         ("Bohr a0", units.Bohr, _LENGTH),
         ("nm", units.nm, _LENGTH),
         ("e", 1.0, _CHARGE),
@@ -47,10 +47,11 @@ _SPELLINGS = {
 
 
 class UnitError(ValueError):
-    pass
+    """A unit is unknown, or measures something else than it should."""
 
 
 def _parse(unit: str | float | None) -> tuple[float, tuple[int, ...]]:
+    """Return a unit's size in ASE's units, and its power of each dimension."""
     text, value, dimension = str(unit), 1.0, 0 * _ENERGY
     position = 0
     while position < len(text) or not text:
@@ -67,10 +68,10 @@ def _parse(unit: str | float | None) -> tuple[float, tuple[int, ...]]:
 
 @cache
 def conversion(source: str | float | None, target: str | float | None) -> float:
-    """What a number in `source` units is multiplied by to be in `target` units."""
+    """Return the factor that takes a number from `source` units to `target` units."""
     if source == target:
         return 1.0
-    if str(source).lower() in _ATOMIC:
+    if is_atomic(source):
         target_size, (energy, length, *_) = _parse(target)
         return float(units.Hartree**energy * units.Bohr**length / target_size)
     (size, dimension), (target_size, target_dimension) = _parse(source), _parse(target)
@@ -95,7 +96,7 @@ def to_ase(unit: str | float | None, target: str | None = None) -> float:
 
 
 def ase_unit(unit: str | float | None) -> str:
-    """What `to_ase` converts `unit` to."""
+    """Return the name of the unit that `to_ase` converts `unit` to."""
     try:
         powers = _parse(unit)[1]
     except UnitError:
@@ -120,12 +121,23 @@ def converts(source: str | float | None, target: str) -> bool:
     return True
 
 
+def is_unit_word(word: str) -> bool:
+    """Say whether a word names a unit, such as Hartree, GPa or au."""
+    return word.lower() in _NAMES or is_atomic(word)
+
+
+def is_atomic(unit: str | float | None) -> bool:
+    """Say whether a unit is a spelling of "atomic units", which may measure anything."""
+    return str(unit).lower() in _ATOMIC
+
+
 def is_energy(unit: str | float | None) -> bool:
+    """Say whether `unit` is a known unit of energy."""
     return ase_unit(unit) == "eV"
 
 
 def pretty(unit: str | float | None) -> str:
-    """For people to read."""
+    """Return a unit as people write it, with signs such as Å and ³."""
     text = str(unit or "")
     for plain, better in _SPELLINGS.items():
         text = text.replace(plain, better)

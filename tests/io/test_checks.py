@@ -6,6 +6,8 @@ import pytest
 import schnetpack as spk
 from ase import Atoms, units
 from ase.build import molecule
+from ase.calculators.emt import EMT
+from ase.optimize import BFGS
 from models import emt_copper, rattled, relabelled, with_emt
 
 
@@ -134,3 +136,62 @@ def test_atomrefs_that_are_subtracted_already_stop(refused, tmp_path):
     dataset = spk.data.ASEAtomsData.create(path, "Ang", {"energy": "eV"}, atomrefs)
     dataset.add_systems([{"energy": np.array([-14.03])}], [molecule("H2O")])
     refused("subtracted already", path)
+
+
+@pytest.mark.parametrize("name", ["rmd17_ethanol_train", "3bpa_train_300K"])
+def test_twenty_frames_of_a_molecule_show_a_wrong_sign(
+    imported, refused, written, shared, capsys, name
+):
+    frames = ase.io.read(shared / f"molecules/{name}.xyz.gz", ":200:10")
+    refused("disagree in sign", written(frames), "--forces-sign=-1")
+    imported(written(frames))
+    assert "could not judge" not in capsys.readouterr().out
+    imported(written(frames[:6]), "--forces-sign=-1")
+    assert "could not judge the sign and unit of the forces" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("step", [1, 10])
+def test_zeros_in_place_of_forces_stop(copper, refused, written, shared, step):
+    ethanol = ase.io.read(shared / "molecules/rmd17_ethanol_train.xyz.gz", ":60")
+    for frames in (list(copper), ethanol):
+        frames[::step] = scaled(frames[::step], forces=0)
+        refused(r"frame \d+: it has exactly 0 for its forces.*forces_weight=0", written(frames))
+
+
+def test_zeros_in_place_of_a_stress_are_left_out_or_stop(
+    copper, imported, refused, written, capsys
+):
+    crystals = scaled(emt_copper(10, rattle=0), stress=0)
+    refused("exactly 0 for its stress although its cell is strained", written(crystals))
+    rows, _ = imported(written([*copper[:5], *scaled(copper[5:6], stress=0), *copper[6:]]))
+    assert [row.id for row in rows if "stress" not in row.data] == [6]
+    assert "not relaxed; the first is frame 6" in capsys.readouterr().out
+
+
+def test_the_zeros_of_crystals_and_relaxed_structures_stay(copper, imported, written):
+    alloy = copper[0].copy()
+    alloy.symbols[[0, 1, 6]] = ["Au", "Ag", "Ni"]
+    alloy.calc = EMT()
+    BFGS(alloy, logfile=None).run(fmax=1e-3)
+    relaxed = scaled([with_emt(alloy)], forces=0, stress=0)
+    moving = [with_emt(rattled(alloy, seed)) for seed in range(20)]
+    frames = [*copper, *scaled(emt_copper(10, rattle=0), forces=0), *relaxed, *moving]
+    for honest in (frames, relaxed + moving, conformers()):
+        rows, _ = imported(written(honest))
+        assert len(rows) == len(honest) and all("forces" in row.data for row in rows)
+
+
+def conformers():
+    """Return relaxed conformers of a flexible molecule, with forces of exactly 0."""
+    from rdkit import Chem
+    from rdkit.Chem import AllChem
+
+    chain = Chem.AddHs(Chem.MolFromSmiles("OCC(N)CC(=O)O"))
+    AllChem.EmbedMultipleConfs(chain, 20, randomSeed=0)
+    results = AllChem.MMFFOptimizeMoleculeConfs(chain, maxIters=2000)
+    numbers = [atom.GetAtomicNum() for atom in chain.GetAtoms()]
+    forces = np.zeros((len(numbers), 3))
+    return [
+        relabelled(Atoms(numbers, each.GetPositions()), energy=0.0434 * energy, forces=forces)
+        for each, (_, energy) in zip(chain.GetConformers(), results, strict=True)
+    ]

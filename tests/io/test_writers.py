@@ -10,6 +10,7 @@ import ase.io
 import h5py
 import numpy as np
 import pytest
+from ase import Atoms, units
 from ase.build import molecule
 from ase.constraints import FixAtoms, FixBondLength
 from conftest import executable
@@ -147,3 +148,23 @@ def test_a_full_disk_leaves_the_old_output_and_names_the_partial_one(tmp_path, s
     )
     assert result.returncode == 1 and "Traceback" not in result.stderr, result.stderr
     assert f"out.partial.{suffix}" in result.stderr and output.read_text() == "old"
+
+
+def test_the_inputs_units_hold_for_its_labels_after_a_prediction(predict, imported):
+    atoms = Atoms("H2", molecule("H2").positions / units.Bohr, info={"units": "atomic"})
+    atoms = relabelled(atoms, energy=-1.0, forces=np.ones((2, 3)))
+    output = predict(atoms, "out.xyz")
+    [row], _ = imported(output, "--energy-key=ref_energy", "--forces-key=ref_forces")
+    assert row.data["energy"] == pytest.approx(-units.Hartree)
+    assert row.data["forces"] == pytest.approx(np.full((2, 3), units.Hartree / units.Bohr))
+    assert row.positions == pytest.approx(molecule("H2").positions)
+    [row], _ = imported(output, "--energy-key=energy", "--forces-key=forces")
+    assert row.data["forces"] == pytest.approx(ase.io.read(output).get_forces())
+
+
+def test_no_field_of_the_user_is_lost_to_a_writer(predict, tmp_path):
+    comment = "Properties=species:S:1:pos:R:3:site:S:1 max_force=0.123 bonds=single"
+    (tmp_path / "in.xyz").write_text(f"2\n{comment}\nH 0 0 0 left\nH 0 0 0.74 007\n")
+    assert ase.db.connect(predict("in.xyz", "out.db")).get(1).data["site"] == ["left", "007"]
+    [row] = csv.DictReader(predict("in.xyz", "out.csv").open(encoding="utf-8-sig"))
+    assert (row["ref_max_force"], row["bonds"]) == ("0.123", "single") and row["max_force"]

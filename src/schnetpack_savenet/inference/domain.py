@@ -11,6 +11,7 @@ from ase import Atoms
 from ase.data import chemical_symbols
 from ase.symbols import symbols2numbers
 
+from ..io.bonds import geometry_fault
 from ..io.electronic import CHARGE, MULTIPLICITY, count_protons, lowest_multiplicity, state_of
 from .model_file import Description
 
@@ -31,6 +32,7 @@ class Card:
 
     @classmethod
     def read(cls, path: Path) -> "Card":
+        """Read the card from a ready model's TOML file."""
         return cls(path.stem, **tomllib.loads(path.read_text("utf-8")))
 
     def objection(self, atoms: Atoms) -> str | None:
@@ -53,7 +55,7 @@ class Card:
 class Domain:
     """This checks structures against a model's description, and against its card if it has one.
 
-    With `extrapolate`, only an unknown element is refused.
+    With `extrapolate`, only an unknown element and missing positions are refused.
     """
 
     def __init__(
@@ -68,6 +70,7 @@ class Domain:
         if (composition := (atoms.numbers.tobytes(), bool(atoms.pbc.any()))) != self._accepted:
             self._check_composition(atoms)
             self._accepted = composition
+        self._check_geometry(atoms)
         known, state = self._description.conditions, state_of(atoms)
         conditions = {CHARGE: state.charge or 0.0}
         self._require(CHARGE, conditions[CHARGE], known[CHARGE])
@@ -97,6 +100,16 @@ class Domain:
                 f"its {name} is {value:g}{source}, but the model was trained on "
                 f"{', '.join(f'{each:g}' for each in seen)}{_ANYWAY}"
             )
+
+    def _check_geometry(self, atoms: Atoms) -> None:
+        """Refuse a molecule that lacks its hydrogens or is a drawing, if that would matter."""
+        representation = self._description.architecture.get("representation", {})
+        # A CCN that reads stated bonds also reads each atom's number of implicit hydrogens.
+        reads_bonds = representation.get("bonds") == "given"
+        if reads_bonds and not representation.get("geometry"):
+            return
+        if fault := geometry_fault(atoms, needs_hydrogens=not reads_bonds):
+            raise ValueError(f"this model needs positions, but {fault}")
 
     def _check_composition(self, atoms: Atoms) -> None:
         if len(atoms) == 0:
@@ -160,4 +173,5 @@ def describe_zero(description: Description) -> str | None:
 
 
 def symbols(numbers: Collection[int]) -> str:
+    """Return the symbols of these atomic numbers, as a list for a message."""
     return ", ".join(sorted(chemical_symbols[number] for number in numbers))

@@ -1,4 +1,4 @@
-"""A molecule's bonds: as its source states them, or perceived from covalent radii."""
+"""A molecule's bonds are kept as its source states them, or perceived from covalent radii."""
 
 import re
 from typing import Any
@@ -8,15 +8,16 @@ from ase import Atoms
 from ase.data import covalent_radii
 from numpy.typing import NDArray
 
-from .limits import MIN_DISTANCE, refuse_crowding
+from .limits import MIN_DISTANCE, N_ELEMENTS, refuse_crowding
 
 type Indices = NDArray[np.int64]
 
-# Of a database row and of a batch.
+# These are keys of a database row and of a batch.
 BONDS = "_bonds"  # (n_bonds, 2): each bond once, counted within its own structure
 N_BONDS = "_n_bonds"  # (n_structures,)
 HYDROGENS = "_implicit_hydrogens"  # (n_atoms,)
 HAS_BONDS = "has_bonds"  # of a database's metadata: whether every row has them
+DRAWN = "drawn_in_2d"  # of `atoms.info`: true if the positions are those of a structural formula
 NO_BONDS = (
     "it states no bonds, and this CCN reads them from SMILES or SDF. Make it with from_smiles, "
     "read it from an SDF file with read_structures, or set atoms.info['bonds']"
@@ -28,6 +29,7 @@ _FIRST_PLACE = "index_in_bonds"  # of `atoms.arrays`: lets bonds follow their at
 
 
 def with_bonds(atoms: Atoms, bonds: Any, hydrogens: Any) -> Atoms:
+    """Attach bonds, and each atom's number of implicit hydrogens, to `atoms`, and return it."""
     atoms.info["bonds"] = np.array(bonds, np.int64).reshape(-1, 2)
     atoms.set_array("implicit_hydrogens", np.array(hydrogens, np.int64))
     atoms.set_array(_FIRST_PLACE, np.arange(len(atoms)))
@@ -35,7 +37,7 @@ def with_bonds(atoms: Atoms, bonds: Any, hydrogens: Any) -> Atoms:
 
 
 def from_rdkit(molecule: Any) -> Atoms:
-    """Without a conformer, all positions are zero."""
+    """Convert an RDKit molecule, with its bonds. Without a conformer, all positions are zero."""
     members = [molecule.GetAtomWithIdx(n) for n in range(molecule.GetNumAtoms())]
     positions = molecule.GetConformer().GetPositions() if molecule.GetNumConformers() else None
     molecule.UpdatePropertyCache(strict=False)
@@ -48,7 +50,7 @@ def from_rdkit(molecule: Any) -> Atoms:
 
 
 def from_smiles(smiles: str) -> Atoms:
-    """The heavy atoms, with their bonds and numbers of hydrogens, for a CCN without geometry."""
+    """Return a SMILES's heavy atoms with their bonds and hydrogen counts, but no positions."""
     from rdkit import Chem, rdBase
 
     settings: Any = Chem.SmilesParserParams()
@@ -63,7 +65,7 @@ def from_smiles(smiles: str) -> Atoms:
     if molecule is None or not molecule.GetNumAtoms():
         raise ValueError(f"{smiles!r} is not a valid SMILES")
     atoms = from_rdkit(molecule)
-    if not 0 < atoms.numbers.min() <= atoms.numbers.max() < 100:
+    if not 0 < atoms.numbers.min() <= atoms.numbers.max() < N_ELEMENTS:
         raise ValueError(f"{smiles!r} has a wildcard, or an element outside H to Es")
     atoms.info |= {"smiles": smiles.strip(), "total_charge": Chem.GetFormalCharge(molecule)}
     return atoms
@@ -72,11 +74,27 @@ def from_smiles(smiles: str) -> Atoms:
 def bare_copy(atoms: Atoms) -> Atoms:
     """Return the elements, positions, cell and bonds of `atoms`, and nothing else of it."""
     bare = Atoms(numbers=atoms.numbers, positions=atoms.positions, cell=atoms.cell, pbc=atoms.pbc)
-    if "bonds" in atoms.info:
-        bare.info["bonds"] = atoms.info["bonds"]
+    for name in atoms.info.keys() & {"bonds", DRAWN}:
+        bare.info[name] = atoms.info[name]
     for name in atoms.arrays.keys() & {"implicit_hydrogens", _FIRST_PLACE}:
         bare.arrays[name] = atoms.arrays[name]
     return bare
+
+
+def geometry_fault(atoms: Atoms, needs_hydrogens: bool = True) -> str | None:
+    """Say why the atoms of a SMILES or an SDF record are no whole structure in space, if so."""
+    hydrogens = atoms.arrays.get("implicit_hydrogens")
+    if needs_hydrogens and hydrogens is not None and hydrogens.any():
+        return (
+            f"its bonds imply {hydrogens.sum()} hydrogens that have no positions; add them and "
+            "relax the structure, or give it as XYZ if no atom is missing"
+        )
+    if atoms.info.get(DRAWN):
+        return (
+            "it is a 2D drawing; embed it in 3D and relax it, or mark the record as 3D if these "
+            "are its real positions"
+        )
+    return None
 
 
 def canonical_smiles(smiles: str) -> str:
@@ -88,13 +106,13 @@ def canonical_smiles(smiles: str) -> str:
 
 
 def graph_of(atoms: Atoms) -> tuple[Any, ...]:
-    """All that `stated_bonds` reads, unchecked."""
+    """Return all that `stated_bonds` reads, so that a change of the bonds can be noticed."""
     arrays = atoms.arrays
     return atoms.info.get("bonds"), arrays.get("implicit_hydrogens"), arrays.get(_FIRST_PLACE)
 
 
 def stated_bonds(atoms: Atoms) -> dict[str, Indices]:
-    """`BONDS`, `N_BONDS` and `HYDROGENS` from `atoms.info["bonds"]`, if that is there."""
+    """Return `BONDS`, `N_BONDS` and `HYDROGENS`, or nothing if the structure states no bonds."""
     if "bonds" not in atoms.info:
         return {}
     bonds, n_atoms = np.asarray(atoms.info["bonds"]).reshape(-1, 2), len(atoms)
@@ -112,7 +130,10 @@ def stated_bonds(atoms: Atoms) -> dict[str, Indices]:
 
 
 def perceive(numbers: Indices, positions: NDArray[Any], structure: Indices) -> Indices:
-    """(n_bonds, 2) for the atoms of several structures, with positions in Å."""
+    """Return the pairs of atoms that are near enough to be bonded, with shape (n_bonds, 2).
+
+    The positions are in Å, and `structure` gives the index of each atom's structure.
+    """
     from scipy.spatial import KDTree
 
     if not np.isfinite(positions).all():

@@ -1,6 +1,7 @@
 """A frame's structure and labels are checked and converted to eV and Å here, once."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,15 +10,19 @@ from ase import Atoms
 from ase.stress import voigt_6_to_full_3x3_stress
 
 from ..units import conversion
-from .electronic import State, state_of
+from .electronic import MULTIPLICITY, State, state_of
 from .frame import LENGTH, Frame
 from .keys import Keys
-from .labels import DIPOLE, ENERGY, FORCES, LABELS, STRESS, Label, words_of
-from .options import Options, spelled
+from .label_units import length_unit, unit_of
+from .labels import DIPOLE, ENERGY, FORCES, LABELS, STRESS, Label
+from .limits import N_ELEMENTS
+from .options import Options, is_none, spelled
 
-_MAX_SMEARING = (
-    0.05  # eV per atom. A free energy that is further from the energy is something else.
-)
+NO_WEIGHT = "give it a weight of 0"  # a reason in `Reading.left_out`
+
+_FREE_ENERGY = "free_energy"
+_MAX_SMEARING = 0.05  # eV per atom. A free energy further from the energy is something else.
+_MAX_RELAXED_FORCE = 0.1  # eV/Å
 
 
 @dataclass
@@ -41,10 +46,6 @@ class Reading:
     used: list[str] = field(default_factory=list)
 
 
-def length_unit(frame: Frame, options: Options) -> str:
-    return frame.units.get(LENGTH) or options.length_unit or "Ang"
-
-
 def convert_lengths(frame: Frame, options: Options) -> None:
     """Put the frame's positions and cell in Å."""
     if (scale := conversion(length_unit(frame, options), "Ang")) != 1:
@@ -58,7 +59,7 @@ def check_structure(atoms: Atoms) -> None:
         raise ValueError("it has no atoms")
     if not np.isfinite(atoms.positions).all() or not np.isfinite(atoms.cell.array).all():
         raise ValueError("its positions or cell hold NaN or infinity")
-    if not 0 < atoms.numbers.min() <= atoms.numbers.max() < 100:
+    if not 0 < atoms.numbers.min() <= atoms.numbers.max() < N_ELEMENTS:
         raise ValueError(f"{atoms.get_chemical_formula()} has an element outside H to Es")
     if not atoms.cell.array[atoms.pbc].any(axis=1).all():
         raise ValueError(f"pbc is {atoms.pbc.tolist()}, but a periodic direction has no vector")
@@ -68,28 +69,37 @@ def read_frame(frame: Frame, keys: Keys, options: Options) -> Reading:
     """Read the state and the labels of a frame whose lengths are converted already."""
     fields, found = frame.fields, keys.find(frame.fields)
     state = state_of(frame.atoms, fields, options.charge_key, options.spin_key)
-    reading = Reading(state, used=[name for name in (state.charge_field, state.spin_field) if name])
+    if MULTIPLICITY in frame.doubts and not state.multiplicity and not is_none(options.spin_key):
+        raise ValueError(frame.doubts[MULTIPLICITY])
+    used = state.charge_field, state.spin_field, frame.unit_fields.get(LENGTH)
+    reading = Reading(state, used=[name for name in used if name])
     if frame.failure:
         return reading
     for name, key in found.labels.items():
         label, weight_fields = LABELS[name], found.weights.get(name, [])
         weight = math.prod(_weight(each, fields[each]) for each in weight_fields)
-        if label is ENERGY and options.energy_key is None and FORCES.name in found.labels:
-            key = _force_consistent(key, frame)
+        if label is ENERGY and options.energy_key is None and weight != 0:
+            key = _energy_key(key, frame, FORCES.name in found.labels, keys)
         reading.used += [key, *weight_fields]
         if weight == 0:  # before the value is looked at, which is only a placeholder
-            reading.left_out[name] = "give it a weight of 0"
+            reading.left_out[name] = NO_WEIGHT
             continue
-        value, unit = _numbers(label, key, fields[key], frame), unit_of(label, key, frame, options)
+        value = _numbers(label, key, fields[key], frame)
         if label is STRESS and (not frame.atoms.pbc.any() or frame.atoms.cell.volume < 1e-12):
             reading.left_out[name] = "have no periodic cell"
         elif label is DIPOLE and frame.atoms.pbc.any():
             reading.left_out[name] = "are periodic"
         else:
+            unit, unit_fields = unit_of(label, key, frame, options, found.labels.get(ENERGY.name))
+            reading.used += unit_fields
             reading.labels[name] = value * _factor(label, key, unit, frame, options)
             reading.sources[name] = key, unit
             if weight != 1:
                 reading.weights[name] = weight
+    if options.checks_labels and _has_placeholder_stress(reading.labels):
+        for entries in (reading.labels, reading.sources, reading.weights):
+            entries.pop(STRESS.name, None)
+        reading.left_out[STRESS.name] = "give exactly 0 for it, though they are not relaxed"
     return reading
 
 
@@ -103,54 +113,44 @@ def _weight(name: str, raw: Any) -> float:
     return weight
 
 
-def _force_consistent(key: str, frame: Frame) -> str:
-    """Return the field of the energy that the forces belong to.
+def _energy_key(key: str, frame: Frame, has_forces: bool, keys: Keys) -> str:
+    """Return the field of the energy that the forces belong to, which is one for a whole file.
 
     With smearing that is ASE's `free_energy`, and its `energy` is extrapolated to no smearing.
     """
-    energy, free = frame.fields[key], frame.fields.get("free_energy")
-    if key != "energy" or not isinstance(energy, float) or not isinstance(free, float):
+    if key != ENERGY.name:
         return key
-    is_near = abs(energy - free) < _MAX_SMEARING * len(frame.atoms)
-    return "free_energy" if frame.is_output or is_near else key
-
-
-def _is_opposite(label: Label, key: str) -> bool:
-    return bool(words_of(key) & label.opposites)
-
-
-def unit_of(label: Label, key: str, frame: Frame, options: Options) -> str:
-    """Return the unit that the file states, else the user's, else that which the others imply."""
-    if stated := frame.field_units.get(key):
-        return stated
-    if label is STRESS and _is_opposite(label, key):
-        label = ENERGY
-    if unit := frame.units.get(label.name) or getattr(options, f"{label.name}_unit"):
-        return str(unit)
-    length = length_unit(frame, options)
-    if label is DIPOLE:
-        return f"e {_spelled_out(length, 'Ang', 'Bohr')}"
-    energy = frame.units.get(ENERGY.name) or options.energy_unit
-    if energy is None and ENERGY.name in frame.units:
+    energy, free = frame.fields[key], frame.fields.get(_FREE_ENERGY)
+    has_both = isinstance(energy, float) and isinstance(free, float)
+    if has_both and (has_forces or keys.energy_key == _FREE_ENERGY):
+        is_near = abs(energy - frame.fields[_FREE_ENERGY]) < _MAX_SMEARING * len(frame.atoms)
+        if frame.is_output or is_near:
+            key = _FREE_ENERGY
+    if (has_both and energy == free) or len(frame.atoms) == 1:
+        return key  # Isolated atoms are often computed apart, without smearing.
+    keys.energy_key = keys.energy_key or key
+    if key != keys.energy_key:
         raise ValueError(
-            "the file does not state its unit of energy: give it, such as kcal/mol or eV, with "
-            + spelled("energy_unit")
+            f"its energy would be taken from {key}, and that of earlier frames from "
+            f"{keys.energy_key}; name one for all with {spelled('energy_key')}"
         )
-    if label is ENERGY:
-        return energy or "eV"
-    energy, length = _spelled_out(energy or "eV", "eV", "Ha"), _spelled_out(length, "Ang", "Bohr")
-    return f"{energy}/{length}" if label is FORCES else f"{energy}/{length}^3"
+    return key
 
 
-def _spelled_out(unit: str, like: str, atomic: str) -> str:
-    """Return `atomic` in place of "a.u.", which cannot be a part of another unit."""
-    return atomic if conversion(unit, like) == conversion(atomic, like) else unit
+def _has_placeholder_stress(labels: Mapping[str, np.ndarray]) -> bool:
+    """Say whether the stress is exactly 0, although the forces show that nothing is relaxed."""
+    if STRESS.name not in labels or FORCES.name not in labels:
+        return False
+    return (
+        not labels[STRESS.name].any() and float(abs(labels[FORCES.name]).max()) > _MAX_RELAXED_FORCE
+    )
 
 
 def _factor(label: Label, key: str, unit: str, frame: Frame, options: Options) -> float:
+    """Return what a field's values are multiplied by, to have the label's unit and sign."""
     # The outputs of programs have signs of their own, as they have units.
     sign = 1 if frame.is_output else options.sign_of(label.name)
-    if not _is_opposite(label, key):
+    if not label.is_opposite(key):
         return sign * conversion(unit, label.unit)
     if label is STRESS:
         return -sign * conversion(unit, "eV") / frame.atoms.cell.volume

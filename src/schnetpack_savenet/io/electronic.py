@@ -36,6 +36,11 @@ class State:
     charge_field: str | None = None
     spin_field: str | None = None
 
+    @property
+    def high_spin(self) -> int | None:
+        """This is the multiplicity, unless that is 1 or 2, which the formula implies."""
+        return self.multiplicity if self.multiplicity and self.multiplicity > 2 else None
+
     def as_info(self) -> dict[str, float]:
         """Return the entries of `Atoms.info` from which `state_of` would read this state."""
         values = {CHARGE: self.charge, MULTIPLICITY: self.multiplicity}
@@ -55,11 +60,15 @@ def state_of(
             count where no field does.
         fields: where to look for them; by default in `atoms.info`.
         charge_key: the only field to read the charge from, or "none" to read no charge.
-        spin_key: the same for the multiplicity.
+        spin_key: the only field to read the multiplicity from, or "none".
     """
     fields = atoms.info if fields is None else fields
     charge, charge_field = _charge(atoms, fields, charge_key)
     multiplicity, spin_field = _multiplicity(fields, spin_key)
+    if charge_key and not is_none(charge_key) and charge_field is None:
+        _refuse_rival("charge", charge_key, *_charge(atoms, fields, None))
+    if spin_key and not is_none(spin_key) and not _numbers(fields, "spin", spin_key):
+        _refuse_rival("spin", spin_key, *_multiplicity(fields, None))
     if multiplicity is None:
         if spin_key is None and (multiplicity := _from_moments(atoms, charge or 0)):
             spin_field = MOMENTS
@@ -70,6 +79,15 @@ def state_of(
             "charge, or call the field 'unpaired' if it holds 2S"
         )
     return State(charge, multiplicity, charge_field, spin_field)
+
+
+def _refuse_rival(quantity: str, key: str, value: float | None, name: str | None) -> None:
+    """Refuse a structure that lacks the field `key`, and states its value under another name."""
+    if value:
+        raise ValueError(
+            f"it has no field {key!r}, given by {spelled(f'{quantity}_key')}, but its {name} "
+            f"gives {value:g}; use one name in all frames and files"
+        )
 
 
 def lowest_multiplicity(n_protons: Any, charge: Any) -> Any:
@@ -97,6 +115,11 @@ def is_electronic(name: str) -> bool:
 def states_charge(fields: Mapping[str, Any]) -> bool:
     """Say whether one of `fields` has a name of the total charge."""
     return any(_is_named(str(name), "charge") for name in fields)
+
+
+def states_spin(fields: Mapping[str, Any]) -> bool:
+    """Say whether one of `fields` has a name of the spin."""
+    return any(_is_named(str(name), "spin") for name in fields)
 
 
 def _numbers(fields: Mapping[str, Any], quantity: str, key: str | None) -> dict[str, float]:

@@ -14,7 +14,8 @@ from .labels import IMPORTED
 
 LENGTH = "length"  # beside the labels' names, a key of `Frame.units`
 # A library that reads a program's output has converted it to these already.
-ASE_UNITS: Mapping[str, str | None] = {LENGTH: "Ang"} | {each.name: each.unit for each in IMPORTED}
+_ASE_UNITS = {LENGTH: "Ang"} | {each.name: each.unit for each in IMPORTED}
+REF = "ref_"  # `savenet predict` puts this before the input's labels and units
 
 
 @dataclass
@@ -26,24 +27,33 @@ class Frame:
         fields: everything but the structure, under the file's own names.
         units: the units that the format or the file states, for `LENGTH` and for labels. None means
             that there is not even a customary one.
+        ref_units: the same, for the fields whose names start with `REF`.
         field_units: the units that it states for single fields.
+        unit_fields: the field that states each of those, by its key there. The keys of `ref_units`
+            have `REF` before them.
+        doubts: why the unit of a field, or the multiplicity, must be given by the user.
         references: for each field, the energies of isolated atoms by atomic number.
         spellings: the text of fields exactly as it stands in an extxyz file.
         failure: why the calculation that made the labels cannot be trusted.
+        is_output: whether a library has read it from a program's output. It then has ASE's units
+            and signs, whatever the options say.
     """
 
     atoms: Atoms
     fields: dict[str, Any] = field(default_factory=dict)
     units: Mapping[str, str | None] = field(default_factory=dict)
+    ref_units: Mapping[str, str | None] = field(default_factory=dict)
     field_units: Mapping[str, str] = field(default_factory=dict)
+    unit_fields: Mapping[str, str] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
     references: Mapping[str, Mapping[int, float]] = field(default_factory=dict)
     spellings: Mapping[str, str] = field(default_factory=dict)
     failure: str | None = None
+    is_output: bool = False
 
-    @property
-    def is_output(self) -> bool:
-        """Say whether the frame is from a program's output, whose units and signs are fixed."""
-        return self.units is ASE_UNITS
+    def __post_init__(self) -> None:
+        if self.is_output:
+            self.units = _ASE_UNITS
 
     @classmethod
     def of(cls, atoms: Atoms, **more: Any) -> "Frame":

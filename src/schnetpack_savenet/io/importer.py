@@ -1,5 +1,6 @@
 """Files are imported into one database here, frame by frame, and their labels are then checked."""
 
+import math
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -13,21 +14,33 @@ from ase.data import chemical_symbols
 from tqdm import tqdm
 
 from ..units import conversion
-from .bonds import HAS_BONDS, N_BONDS, stated_bonds
+from .bonds import HAS_BONDS, N_BONDS, geometry_fault, stated_bonds
 from .checks.census import Census, Row
-from .checks.derivatives import derivative_fault
+from .checks.derivatives import check_derivatives
 from .checks.outliers import outliers
+from .checks.placeholders import placeholder_fault
 from .checks.references import reference_fault
-from .conversion import Reading, check_structure, convert_lengths, read_frame
-from .database import ISOLATED, N_TEST, REPORT, WEIGHTED, database_writer, remove_rows
+from .conversion import NO_WEIGHT, Reading, check_structure, convert_lengths, read_frame
+from .database import (
+    ASSIGNED,
+    ISOLATED,
+    N_TEST,
+    REPORT,
+    TWINS,
+    WEIGHTED,
+    database_writer,
+    remove_rows,
+)
 from .electronic import CHARGE, MOMENTS, MULTIPLICITY
 from .formats import frames
 from .frame import DataError, Frame, naming_frame
 from .keys import Keys
-from .labels import ENERGY, IMPORTED, LABELS, STRESS, weight_key
+from .labels import ENERGY, FORCES, IMPORTED, LABELS, STRESS, weight_key
+from .limits import N_ELEMENTS
 from .options import Options, spelled
-from .partitions import SPLIT, Partitions, SplitField, identity_of
+from .partitions import SPLIT, Assignments, SplitField
 from .report import FileReport
+from .twins import Twins
 
 # SchNetPack's own unit parser takes no powers.
 _UNITS = {label.key: label.unit.replace("^3", "/Ang/Ang") for label in IMPORTED}
@@ -52,7 +65,7 @@ class Import:
         self.references: dict[int, float] = {}
         self._has_bonds = True  # on every frame
         self._census, self._frame_numbers = Census(), array("i")
-        self._partitions = Partitions() if for_training else None
+        self._for_training, self._assignments, self._twins = for_training, Assignments(), Twins()
 
     def __str__(self) -> str:
         symbols = ", ".join(chemical_symbols[z] for z in sorted(self.elements))
@@ -65,7 +78,7 @@ class Import:
         return "\n".join(lines)
 
     def write(self, output: Path, paths: Sequence[Path], test_paths: Sequence[Path] = ()) -> None:
-        """The database appears at `output` only if every frame was read and the checks pass."""
+        """Import the files. The database appears only if all is read and the checks pass."""
         for path in (*paths, *test_paths):
             if not path.exists():
                 raise FileNotFoundError(f"there is no file {path}")
@@ -83,8 +96,10 @@ class Import:
             self._require_frames()
             n_test = len(self._census) - n_own - sum(row >= n_own for row in removed)
             metadata |= self._metadata(n_test)
-            if self._partitions is not None:
-                metadata |= self._partitions.metadata(removed) | {REPORT: str(self)}
+            if self._for_training:
+                metadata[ASSIGNED] = self._assignments.rows(removed)
+                metadata[TWINS] = self._twins.groups(removed, partial(self._read_row, database))
+                metadata[REPORT] = str(self)
 
     # Reading
 
@@ -101,7 +116,9 @@ class Import:
         split = SplitField(self.options.split_key)
         with naming_frame(path, lambda: report.n_frames):
             source = frames(path, self.options)
-            for frame in tqdm(source, path.name, unit=" frames", leave=False, delay=2):
+            for frame in tqdm(
+                source, path.name, unit=" frames", leave=False, delay=2, disable=None
+            ):
                 if row := self._row(frame, report, split):
                     yield row
                 report.n_frames += 1
@@ -120,11 +137,16 @@ class Import:
         convert_lengths(frame, self.options)
         check_structure(source := frame.atoms)
         reading = read_frame(frame, report.keys, self.options)
+        is_first_energy = ENERGY.name in reading.labels and ENERGY.key not in report.counts
         report.add(reading)
-        if not reading.labels and any("weight" in why for why in reading.left_out.values()):
+        if not reading.labels and NO_WEIGHT in reading.left_out.values():
             report.frames_left_out[number] = "its weight is 0"
             return None
-        if ENERGY.name in reading.labels and report.counts[ENERGY.key] == 1:
+        if fault := geometry_fault(source):
+            if spatial := sorted(reading.labels.keys() - {ENERGY.name}):
+                raise ValueError(f"its {spatial[0]} cannot be learnt, since {fault}")
+            report.n_graphs += 1
+        if is_first_energy:  # A database's references are in the unit of its energies.
             key, unit = reading.sources[ENERGY.name]
             for element, energy in frame.references.get(key, {}).items():
                 self._add_reference(element, energy * conversion(unit, "eV"))
@@ -138,9 +160,15 @@ class Import:
             data[SPLIT] = part
         self._census.add(source, reading.state, reading.labels)
         self._frame_numbers.append(number)
-        if self._partitions is not None:
-            self._partitions.add(identity_of(source, reading.state), part)
-        report.states_stress_unit = bool(self.options.stress_unit or frame.units.get(STRESS.name))
+        if FORCES.name in reading.labels and not reading.labels[FORCES.name].any():
+            report.n_at_rest += 1
+        if self._for_training:
+            self._assignments.add(part)
+            self._twins.add(source, reading.state)
+        if STRESS.name in reading.sources:
+            report.states_stress_unit = bool(
+                self.options.stress_unit or frame.units.get(STRESS.name)
+            )
         return Atoms(source.numbers, source.positions, cell=source.cell, pbc=source.pbc), data
 
     def _add_reference(self, number: int, energy: float) -> None:
@@ -154,7 +182,7 @@ class Import:
     # Checking
 
     def _check_given_keys(self) -> None:
-        """A file may lack a label, but not have it under another name than the one given."""
+        """Refuse a given field that no file has, or that one file has under another name."""
         missing = [report.keys.missing() for report in self.files]
         for report, own in zip(self.files, missing, strict=True):
             for quantity, has_rival in own.items():
@@ -183,8 +211,14 @@ class Import:
         rows = np.delete(np.arange(len(census)), list(wild))
         for reports, own in self._groups(rows):
             stated = all(report.states_stress_unit for report in reports)
-            if fault := derivative_fault(census, own, read, stated):
-                raise DataError(f"{_names(reports)}: {fault}{or_off}")
+            if placeholder := placeholder_fault(census, own, read):
+                row, reason = placeholder
+                raise DataError(f"{self._origin(row)}: {reason}{or_off}")
+            verdict = check_derivatives(census, own, read, stated)
+            if verdict.fault:
+                raise DataError(f"{_names(reports)}: {verdict.fault}{or_off}")
+            for report in reports:
+                report.unjudged = [name for name in verdict.unjudged if name in report.counts]
         if fault := reference_fault(census, rows, self.references):
             raise DataError(
                 f"{_names(self.files)}: the isolated atoms or atomrefs have another zero of energy "
@@ -195,11 +229,13 @@ class Import:
 
     def _groups(self, rows: np.ndarray) -> Iterator[tuple[list[FileReport], np.ndarray]]:
         """Yield each file with its rows. Very many files are taken a few neighbours at a time."""
-        size = -(-len(self.files) // _MAX_GROUPS)
-        starts = [report.first_row for report in self.files[size::size]]
-        for number, own in enumerate(np.split(rows, np.searchsorted(rows, starts))):
+        size = math.ceil(len(self.files) / _MAX_GROUPS)
+        bounds = [*(report.first_row for report in self.files), len(self._census)]
+        for first in range(0, len(self.files), size):
+            end = min(first + size, len(self.files))
+            own = rows[(rows >= bounds[first]) & (rows < bounds[end])]
             if len(own):
-                yield self.files[number * size :][:size], own
+                yield self.files[first:end], own
 
     def _read_row(self, database: Any, index: int) -> Row:
         row = database.get(index + 1)
@@ -218,7 +254,7 @@ class Import:
             raise DataError(f"{omissions[0]}; it is left out, and no frame remains to import")
 
     def _metadata(self, n_test: int) -> dict[str, Any]:
-        references = [self.references.get(number, 0.0) for number in range(100)]
+        references = [self.references.get(number, 0.0) for number in range(N_ELEMENTS)]
         has_references = self.references and ENERGY.key in self.keys
         return {
             "_property_unit_dict": {key: unit for key, unit in _UNITS.items() if key in self.keys},
@@ -231,13 +267,14 @@ class Import:
 
 
 def _data_of(atoms: Atoms, reading: Reading) -> dict[str, Any]:
+    """Return what a database row holds beside its structure."""
     data: dict[str, Any] = {LABELS[name].key: value for name, value in reading.labels.items()}
     data |= {weight_key(LABELS[name].key): weight for name, weight in reading.weights.items()}
     state = reading.state
     if state.charge:
         data[CHARGE] = np.array([state.charge])
     # A radical's moments only repeat what its formula says, and must not make spin an input.
-    if state.multiplicity and (state.spin_field != MOMENTS or state.multiplicity > 2):
+    if state.multiplicity and (state.spin_field != MOMENTS or state.high_spin):
         data[MULTIPLICITY] = np.array([float(state.multiplicity)])
     if atoms.has("implicit_hydrogens"):  # other programs' `bonds` may mean anything
         data |= stated_bonds(atoms)
@@ -245,6 +282,9 @@ def _data_of(atoms: Atoms, reading: Reading) -> dict[str, Any]:
 
 
 def _is_isolated(atoms: Atoms, reading: Reading) -> bool:
+    """Say whether a frame is one neutral atom with an energy, far from its periodic images."""
+    if geometry_fault(atoms):  # such as methane without its hydrogens
+        return False
     if len(atoms) > 1 or ENERGY.name not in reading.labels or reading.state.charge:
         return False
     reduced = atoms.cell.minkowski_reduce()[0] if atoms.pbc.all() else atoms.cell

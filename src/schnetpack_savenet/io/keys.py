@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .labels import DIPOLE, ENERGY, FORCES, IMPORTED, Label, words_of
+from .labels import DIPOLE, ENERGY, FORCES, IMPORTED, LABELS, Label, words_of
 from .options import Options, is_none, spelled
+from .partitions import SPLIT
 
 # Beside a label's word, these say that the field is the reference label...
 _REFERENCE = {
@@ -22,7 +23,7 @@ _OTHER = {
     *("error", "err", "var", "std", "sigma", "weight", "cut", "cutoff", "tol", "calculate"),
     *("unit", "units", "norm"),
 }
-_KEY_OPTIONS = (*(label.name for label in IMPORTED), "charge", "spin", "split")
+_KEY_OPTIONS = (*(label.name for label in IMPORTED), "charge", "spin", SPLIT)
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,17 @@ class Keys:
         self._candidates: dict[str, dict[str, bool]] = {name: {} for name in _KEY_OPTIONS}
         self._known: dict[tuple[str, ...], Fields] = {}
         self.present: dict[str, None] = {}  # every field so far, in order
+        self.energy_key: str | None = None  # `energy` or `free_energy`, once a frame has chosen
 
     def find(self, fields: Mapping[str, Any]) -> Fields:
+        """Return the names of the frame's labels and weights, or raise an error if in doubt."""
         names = tuple(fields)
         if names not in self._known:
             self.present |= dict.fromkeys(fields)
-            self._known[names] = Fields(self._labels(fields), _weights(fields))
+            self._candidates[SPLIT] |= {name: True for name in names if name.lower() == SPLIT}
+            labels = self._labels(fields)
+            weights = {name: _weights(LABELS[name], key, fields) for name, key in labels.items()}
+            self._known[names] = Fields(labels, weights)
         return self._known[names]
 
     def _labels(self, fields: Mapping[str, Any]) -> dict[str, str]:
@@ -82,6 +88,7 @@ class Keys:
         }
 
     def listing(self) -> str:
+        """Return a sentence that lists the file's fields, for messages."""
         return f"The fields present are: {', '.join(self.present) or 'none'}"
 
 
@@ -114,14 +121,21 @@ def _is_misspelt(word: str, label: Label) -> bool:
     return bool(get_close_matches(word, long_words, cutoff=0.8))
 
 
-def _weights(fields: Mapping[str, Any]) -> dict[str, list[str]]:
+def _weights(label: Label, key: str, fields: Mapping[str, Any]) -> list[str]:
     """Find MACE's `config_weight` and `config_forces_weight`, and names such as `force_weight`."""
-    found: dict[str, list[str]] = {}
+    general, alike, opposite = [], [], []
     for name in fields:
         words = words_of(name)
+        subject = words - {"weight", "config"}
         if "weight" not in words or words == {"weight"}:  # alone, it may be a molecular weight
             continue
-        for label in IMPORTED:
-            if words - {"weight", "config"} <= label.words | words_of(label.key):
-                found.setdefault(label.name, []).append(name)
-    return found
+        if not subject:
+            general.append(name)
+        elif not subject <= label.words | words_of(label.key):
+            continue
+        elif label.is_opposite(name) == label.is_opposite(key):
+            alike.append(name)
+        else:
+            opposite.append(name)
+    # MACE writes a weight for both stress and virials, which is 0 for the one that is missing.
+    return general + (alike or opposite)

@@ -41,6 +41,10 @@ class Label:
         """A field whose name has one of these words may hold the label."""
         return self.aliases | self.opposites
 
+    def is_opposite(self, name: str) -> bool:
+        """Say whether a field with this name holds the label's negative."""
+        return bool(words_of(name) & self.opposites)
+
     def stored_shape(self, n_atoms: int) -> tuple[int, ...]:
         """Return the shape in a database, where the first axis is the one that batches join."""
         return (n_atoms if self.per_atom else 1, *self.shape)
@@ -103,6 +107,11 @@ def is_per_atom(name: str) -> bool:
     """Say whether the label with this name or key has a value for each atom."""
     label = LABELS.get(name) or BY_KEY.get(name)
     return label is not None and label.per_atom
+
+
+def may_be_per_atom(name: str) -> bool:
+    """Say whether a file's field with this name has a row for each atom, if its length fits."""
+    return is_per_atom(name) or bool(words_of(name) & FORCES.words)
 
 
 def weight_key(key: str) -> str:

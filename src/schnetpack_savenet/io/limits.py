@@ -1,4 +1,4 @@
-"""Limits past which a structure is a mistake, and listing its pairs would exhaust the memory."""
+"""Past these limits a structure is a mistake, and listing its pairs would exhaust the memory."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ MIN_DISTANCE = 0.01  # Å
 
 
 def refuse_crowding(points: NDArray[Any], side: float, angstrom: float = 1.0) -> None:
-    """A fourth coordinate may keep several structures apart."""
+    """Raise an error if a cube with this side holds more atoms than any real matter would.
+
+    `angstrom` is 1 Å in the unit of `points`. A fourth coordinate may keep structures apart.
+    """
     limit = MAX_DENSITY * (side / angstrom) ** 3
     if len(points) > limit:
         # Cubes that share a key only make the count larger, and hardly ever do.

@@ -14,24 +14,35 @@ class Options:
     """An option that is None leaves the choice to the reader."""
 
     energy_key: str | None = _option("KEY", "the field with the energy, or 'none' to leave it out")
-    forces_key: str | None = _option("KEY", "the same for the forces; a 'gradient' changes sign")
-    stress_key: str | None = _option("KEY", "the same for the stress; a 'virial' is converted")
-    dipole_key: str | None = _option("KEY", "the same for the dipole vector")
-    charge_key: str | None = _option("KEY", "the same for the total charge")
-    spin_key: str | None = _option("KEY", "the same for the spin multiplicity, 2S + 1")
-    split_key: str | None = _option("KEY", "the same for the field that says train, val or test")
-    energy_unit: str | None = _option("UNIT", "such as Ha or kcal/mol; default eV, none for npz")
-    length_unit: str | None = _option("UNIT", "such as Ang or Bohr; default Ang")
-    forces_unit: str | None = _option("UNIT", "default: energy over length")
-    stress_unit: str | None = _option("UNIT", "such as GPa; default: energy over volume")
-    dipole_unit: str | None = _option("UNIT", "such as Debye; default: e times length")
+    forces_key: str | None = _option(
+        "KEY", "the field with the forces, or 'none'; a 'gradient' changes sign"
+    )
+    stress_key: str | None = _option(
+        "KEY", "the field with the stress, or 'none'; a 'virial' is converted"
+    )
+    dipole_key: str | None = _option("KEY", "the field with the dipole vector, or 'none'")
+    charge_key: str | None = _option("KEY", "the field with the total charge, or 'none'")
+    spin_key: str | None = _option("KEY", "the field with the multiplicity 2S + 1, or 'none'")
+    split_key: str | None = _option("KEY", "the field that says train, val or test, or 'none'")
+    energy_unit: str | None = _option(
+        "UNIT", "the unit of energy, such as Ha or kcal/mol; default eV, none for npz"
+    )
+    length_unit: str | None = _option("UNIT", "the unit of length, such as Bohr; default Ang")
+    forces_unit: str | None = _option("UNIT", "the unit of the forces; default: energy over length")
+    stress_unit: str | None = _option(
+        "UNIT", "the unit of the stress, such as GPa; default: energy over volume"
+    )
+    dipole_unit: str | None = _option(
+        "UNIT", "the unit of the dipole, such as Debye; default: e times length"
+    )
     forces_sign: str | int | None = _option("SIGN", "-1 if the forces are really gradients")
     stress_sign: str | int | None = _option("SIGN", "-1 if compression is positive, as in VASP")
     types: str | Sequence[str] | None = _option(
-        "ELEMENTS", "those of numbered atom types, in order, such as Cu,O"
+        "ELEMENTS", "the elements of numbered atom types, in order, such as Cu,O"
     )
     cell: str | Sequence[float] | None = _option(
-        "CELL", "for frames without one: 3 lengths, with 3 angles, or 9 components, in Å; or 'none'"
+        "CELL",
+        "the cell, if a frame has none, in Å: 3 lengths, with 3 angles, or 9 components; or 'none'",
     )
     checks: str | bool | None = _option("off", "keep all labels, however implausible they are")
 
@@ -44,9 +55,11 @@ class Options:
 
     @property
     def checks_labels(self) -> bool:
+        """This is true unless the user has turned the checks off."""
         return str(self.checks).lower() not in ("off", "false")
 
     def sign_of(self, label: str) -> int:
+        """Return the sign that the user gives for the label with this name, or 1."""
         return int(getattr(self, f"{label}_sign", None) or 1)
 
 

@@ -6,21 +6,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from ase import Atoms
 
 from .database import ASSIGNED, TWINS
-from .electronic import State
 from .options import is_none
 
 SPLIT = "split"  # the usual name of the field, and its key in a database row
 
+_NAMES = "train", "val", "test"
 _PARTS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-_GRID = 0.005  # Å. Copies of a structure that were saved with fewer digits fall in the same boxes.
-_OFF_GRID = 0.3819660113  # so that round numbers do not lie on the boxes' faces
 
 
 class SplitField:
@@ -33,6 +30,7 @@ class SplitField:
         self.name: str | None = None  # as the file spells it, once it has named a partition
 
     def part_of(self, fields: Mapping[str, Any]) -> str | None:
+        """Return the partition that a frame's fields name, if any."""
         name = next((each for each in fields if each.lower() == self._key), None)
         if name is None or self._is_off or not (value := str(fields[name]).strip()):
             return None
@@ -49,33 +47,37 @@ class SplitField:
         return part
 
 
-def identity_of(atoms: Atoms, state: State) -> bytes:
-    """Return what twins share: their atoms in any order, their cell, and their state."""
-    table = np.column_stack([atoms.numbers, np.floor(atoms.positions / _GRID + _OFF_GRID)])
-    cell = np.floor(atoms.cell.array * atoms.pbc[:, None] / _GRID + _OFF_GRID)
-    electronic = [state.charge or 0, max(state.multiplicity or 0, 2)]
-    return (np.concatenate([table[np.lexsort(table.T)], cell, electronic], axis=None) + 0).tobytes()
+class Assignments:
+    """This collects, row by row, the partitions that the files assign."""
+
+    def __init__(self) -> None:
+        self._parts = array("b")
+
+    def add(self, part: str | None) -> None:
+        """Note the next row's partition, or None if its file names none."""
+        self._parts.append((*_NAMES, None).index(part))
+
+    def rows(self, removed: Sequence[int] = ()) -> dict[str, list[int]]:
+        """Return each partition's rows, by their indices among those that were not `removed`."""
+        parts = np.delete(self._parts, list(removed))
+        return {name: np.flatnonzero(parts == n).tolist() for n, name in enumerate(_NAMES)}
 
 
 class Partitions:
-    """This collects, row by row, what a split of the database has to respect."""
+    """This collects what a split has to respect, where twins share a name such as a SMILES."""
 
     def __init__(self) -> None:
-        self._hashes, self._parts = array("Q"), array("b")
+        self._hashes, self._assignments = array("Q"), Assignments()
 
     def add(self, identity: bytes, part: str | None) -> None:
+        """Note the next row, with the name that its twins share and with its partition."""
         self._hashes.frombytes(hashlib.blake2b(identity, digest_size=8).digest())
-        self._parts.append(("train", "val", "test", None).index(part))
+        self._assignments.add(part)
 
-    def metadata(self, removed: Sequence[int] = ()) -> dict[str, Any]:
-        """Return the entries of the database's metadata, for the rows that were not `removed`."""
-        hashes, parts = (np.delete(each, list(removed)) for each in (self._hashes, self._parts))
-        _, group, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    def metadata(self) -> dict[str, Any]:
+        """Return the entries of the database's metadata."""
+        _, group, counts = np.unique(self._hashes, return_inverse=True, return_counts=True)
         twins: dict[int, list[int]] = {}
         for row in np.flatnonzero(counts[group] > 1).tolist():
             twins.setdefault(int(group[row]), []).append(row)
-        assigned = {
-            part: np.flatnonzero(parts == number).tolist()
-            for number, part in enumerate(("train", "val", "test"))
-        }
-        return {TWINS: list(twins.values()), ASSIGNED: assigned}
+        return {TWINS: list(twins.values()), ASSIGNED: self._assignments.rows()}

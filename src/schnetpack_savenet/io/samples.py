@@ -17,8 +17,8 @@ from .electronic import MULTIPLICITY, count_protons, lowest_multiplicity, state_
 from .formats import frames
 from .frame import Frame, naming_frame
 from .keys import Keys
-from .labels import FORCES, GIBBS, IMPORTED, STRESS, is_per_atom, words_of
-from .options import Options
+from .labels import GIBBS, IMPORTED, STRESS, may_be_per_atom, words_of
+from .options import Options, is_none
 from .table import Table
 
 _IMPORTED = [label.name for label in IMPORTED]
@@ -84,6 +84,7 @@ def _sample(
 ) -> Sample:
     atoms = frame.atoms
     convert_lengths(frame, options)
+    structure = bare_copy(atoms)  # before a field of the user's can take the place of its bonds
     _attach(frame.fields, atoms)
     labels = {} if frame.failure else _named_labels(frame, options, targets)
     if any("energy" in words_of(name) for name in labels) and options.energy_key is None:
@@ -93,7 +94,6 @@ def _sample(
     reading = read_frame(frame, keys, options)
     for name, value in reading.labels.items():
         labels[name] = full_3x3_to_voigt_6_stress(value) if name == STRESS.name else value
-    structure = bare_copy(atoms)
     structure.info |= reading.state.as_info()
     if targets and len(atoms):  # labels belong to the state that training would give them
         lowest = lowest_multiplicity(count_protons(atoms), reading.state.charge or 0)
@@ -108,8 +108,11 @@ def _attach(fields: Mapping[str, Any], atoms: Atoms) -> None:
     for name, value in fields.items():
         if name in atoms.arrays:
             continue
-        may_be_per_atom = is_per_atom(name) or words_of(name) & FORCES.words
-        if may_be_per_atom and name not in atoms.info and np.shape(value)[:1] == (len(atoms),):
+        if (
+            may_be_per_atom(name)
+            and name not in atoms.info
+            and np.shape(value)[:1] == (len(atoms),)
+        ):
             atoms.arrays[name] = np.asarray(value)
         elif isinstance(value, np.ndarray) and value.shape[:1] == (1,):
             atoms.info[name] = value[0]  # without SchNetPack's axis for the batch
@@ -136,15 +139,24 @@ def _named_labels(
 def _from_table(
     table: Table, options: Options, targets: Mapping[str, str | None]
 ) -> Iterator[Sample]:
+    """Yield a sample for each row of a table of SMILES."""
+    for key in (options.charge_key, options.spin_key):
+        if key and not is_none(key) and key.lower() not in map(str.lower, table.columns):
+            raise ValueError(
+                f"{table.path} has no column {key!r}. Its columns are: {', '.join(table.columns)}"
+            )
     columns = {name: iter(table.numbers(table.target_column(name))) for name in targets}
     for number, cells in table.cells():
+        fields = {name: cell for name, cell in zip(table.columns, cells, strict=False) if name}
         try:
             atoms, fault = table.molecule(cells), None
+            stated = atoms.info | {name: cell for name, cell in fields.items() if cell}
+            structure = bare_copy(atoms)
+            state = state_of(atoms, stated, options.charge_key, options.spin_key)
+            structure.info |= state.as_info()
         except ValueError as error:
-            atoms, fault = Atoms(), str(error)
-        structure = bare_copy(atoms)
-        structure.info |= state_of(atoms, charge_key=options.charge_key).as_info()
-        atoms.info |= {name: cell for name, cell in zip(table.columns, cells, strict=False) if name}
+            atoms, structure, fault = Atoms(), Atoms(), str(error)
+        atoms.info |= fields
         values = {name: next(column) for name, column in columns.items()}
         labels = {name: x * to_ase(targets[name]) for name, x in values.items() if x is not None}
         yield Sample(f"{table.path}, row {number}", atoms, structure, labels, fault=fault)

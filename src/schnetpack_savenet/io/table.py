@@ -1,4 +1,4 @@
-"""Molecules from a CSV file of SMILES, as spreadsheets save it."""
+"""Molecules are read here from a CSV file of SMILES, as spreadsheets save it."""
 
 import csv
 import math
@@ -19,7 +19,7 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Table:
-    """Rows are numbered as a spreadsheet shows them."""
+    """This reads a CSV file with a column of SMILES. Rows are numbered as in a spreadsheet."""
 
     def __init__(self, path: Path, smiles_column: str | None = None) -> None:
         self.path, self._marker = path, str(smiles_column or "smiles").lower()
@@ -32,7 +32,7 @@ class Table:
         self.smiles = self.column(smiles_column, exact or likely, "SMILES", "smiles")
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Those that are not blank, from the header on. Titles may stand above it."""
+        """Yield the rows that are not blank, from the header on. Titles may stand above it."""
         with self.path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
             top = list(islice(file, _MAX_TITLE_LINES))
             if "\0" in "".join(top[:1]):
@@ -50,7 +50,7 @@ class Table:
                 raise ValueError(f"{self.path}, line {reader.line_num}: {error}") from None
 
     def column(self, given: str | None, likely: list[str], what: str, option: str) -> int:
-        """The place of the column `given`, or else of the only `likely` one."""
+        """Return the index of the column `given`, or else of the only `likely` one."""
         names = likely if given is None else [str(given)]
         places = [n for n, name in enumerate(self.columns) if name in names]
         if not places and given is not None:
@@ -64,8 +64,9 @@ class Table:
         return places[0]
 
     def target_column(self, name: str, given: str | None = None) -> int:
-        """The place of the column `given`, or else of that called `name`, or of the only other
-        with numbers.
+        """Return the index of the column that holds the target `name`.
+
+        That is the column `given`, or else the one called `name`, or the only one with numbers.
         """
         others = [each for n, each in enumerate(self.columns) if each and n != self.smiles]
         if len(others) > 1:
@@ -76,11 +77,12 @@ class Table:
         return self.column(given, named or others, "targets", "target")
 
     def cells(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row below the header, with its number, and with a cell at least for each column."""
+        """Yield each row below the header with its number, padded to a cell for each column."""
         for number, cells in islice(self._rows(), 1, None):
             yield number, cells + [""] * (len(self.columns) - len(cells))
 
     def molecule(self, cells: list[str]) -> Atoms:
+        """Return the molecule of a row's SMILES."""
         if any(cells[len(self.columns) :]):
             raise ValueError(f"it has {len(cells)} cells, under {len(self.columns)} names")
         return from_smiles(cells[self.smiles])

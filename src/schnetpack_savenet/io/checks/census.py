@@ -10,6 +10,7 @@ from ase import Atoms
 
 from ..electronic import State
 from ..labels import ENERGY, FORCES, STRESS
+from ..limits import N_ELEMENTS
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -31,11 +32,11 @@ class Species:
 
     numbers: bytes  # sorted, one byte each
     charge: float
-    multiplicity: int | None
+    high_spin: int | None  # as in `State`
 
 
 class Census:
-    """Its arrays have an entry for each row. NaN stands for a label that a row lacks."""
+    """This keeps arrays with an entry for each row. NaN stands for a label that a row lacks."""
 
     def __init__(self) -> None:
         self._species: dict[Species, int] = {}
@@ -43,8 +44,9 @@ class Census:
         self._forces, self._stresses = array("f"), array("f")
 
     def add(self, atoms: Atoms, state: State, labels: Mapping[str, np.ndarray]) -> None:
+        """Note the next row."""
         numbers = bytes(sorted(atoms.numbers.tolist()))
-        species = Species(numbers, state.charge or 0.0, state.multiplicity)
+        species = Species(numbers, state.charge or 0.0, state.high_spin)
         self._species_of.append(self._species.setdefault(species, len(self._species)))
         self._energies.append(labels[ENERGY.name][0] if ENERGY.name in labels else np.nan)
         for largest, name in ((self._forces, FORCES.name), (self._stresses, STRESS.name)):
@@ -79,13 +81,13 @@ class Census:
         return np.array([len(each.numbers) for each in self._species])
 
     def shares(self) -> "csr_array":
-        """Return the fraction of each species' atoms that each element has, (n_species, 100)."""
+        """Return each element's share of a species' atoms, with shape (n_species, N_ELEMENTS)."""
         from scipy.sparse import csr_array
 
         sizes = self.sizes()
         numbers = np.frombuffer(b"".join(each.numbers for each in self._species), np.uint8)
         rows = np.repeat(np.arange(len(sizes)), sizes)
-        return csr_array((1 / sizes[rows], (rows, numbers)), shape=(len(sizes), 100))
+        return csr_array((1 / sizes[rows], (rows, numbers)), shape=(len(sizes), N_ELEMENTS))
 
 
 def spread_out(rows: np.ndarray, count: int) -> np.ndarray:

@@ -9,6 +9,8 @@ from ase.data import covalent_radii
 from ..limits import MAX_DENSITY, MIN_CELL_HEIGHT
 
 CUTOFF = 4.0  # Å
+BONDED = 1.3  # times the sum of the covalent radii
+MIN_VIBRATION = 0.01  # Å. Most bonds vary by more at 100 K, and by less between relaxed structures.
 
 # Ziegler, Biersack and Littmark's screening function is a sum of these weights and decay rates.
 _ZBL_WEIGHTS = np.array([0.18175, 0.50986, 0.28022, 0.02817])

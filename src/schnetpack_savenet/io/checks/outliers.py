@@ -11,7 +11,7 @@ import numpy as np
 
 from ..labels import FORCES
 from .census import Census, ReadRow, Row, spread_out
-from .geometry import Pairs
+from .geometry import BONDED, Pairs
 
 # A suspect is this far out: in multiples of the data's typical value, and in eV per atom or eV/Å.
 _ENERGY_FACTOR, _MIN_ENERGY = 20.0, 1.0
@@ -19,7 +19,6 @@ _FORCE_FACTOR, _MIN_FORCE = 10.0, 30.0
 # No atom gains or loses more by its bonds, in eV. Nor does ionising cost more per squared charge.
 _MAX_BINDING, _MAX_IONISATION = 20.0, 30.0
 _ZBL_MARGIN = 5.0  # ZBL is rough at the distances of bonds
-_BONDED = 1.3  # times the sum of the covalent radii
 _MIN_PEERS, _MAX_PEERS = 5, 24
 
 
@@ -70,7 +69,7 @@ def _wild_energies(census: Census, read: ReadRow) -> Iterator[tuple[int, str]]:
         ionisation = _MAX_IONISATION * all_species[species[place]].charge ** 2
         lowest = -_MAX_BINDING - ionisation / n_atoms
         is_impossible = not lowest < own < -lowest + _ZBL_MARGIN * repulsion / n_atoms
-        is_placeholder = energy == 0 and pairs.stretches.min(initial=np.inf) < _BONDED
+        is_placeholder = energy == 0 and pairs.stretches.min(initial=np.inf) < BONDED
         is_unexplained = False
         if not (is_impossible or is_placeholder) and (peers := peers_of(species[place])):
             packings, usual = peers
@@ -87,7 +86,7 @@ def _packing(row: Row, pairs: Pairs) -> np.ndarray:
     """Describe a structure by its closest contact, its loosest atom, and its mean coordination."""
     nearest = np.full(len(row.atoms), 3.0)
     np.minimum.at(nearest, pairs.i, pairs.stretches)
-    coordination = np.sum(1 / (1 + (pairs.stretches / _BONDED) ** 8)) / len(row.atoms)
+    coordination = np.sum(1 / (1 + (pairs.stretches / BONDED) ** 8)) / len(row.atoms)
     return np.array([nearest.min(), nearest.max(), coordination])
 
 
@@ -99,10 +98,10 @@ def _excess_per_atom(census: Census, rows: np.ndarray) -> np.ndarray:
     from scipy.sparse import csr_array, hstack
 
     sizes, species = census.sizes(), census.species_of[rows]
-    states = [(round(each.charge), max(each.multiplicity or 0, 2)) for each in census.species]
+    states = [(round(each.charge), each.high_spin or 0) for each in census.species]
     columns = {state: number for number, state in enumerate(sorted(set(states)))}
     # Neutral singlets and doublets are the states that the others are measured from.
-    entries = np.array([state != (0, 2) for state in states]) / sizes
+    entries = np.array([state != (0, 0) for state in states]) / sizes
     places = np.arange(len(sizes)), [columns[state] for state in states]
     design = hstack([census.shares(), csr_array((entries, places))], format="csr")
     design = design[:, np.unique(design.indices)]

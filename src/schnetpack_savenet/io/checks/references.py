@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from ase.data import chemical_symbols
 
+from ..limits import N_ELEMENTS
 from .census import Census
 
 # The most strongly bound structure of a data set is within these limits, in eV per atom.
@@ -26,7 +27,7 @@ def reference_fault(
     present = np.flatnonzero(np.isfinite(lowest))
     shares = census.shares()[present]
 
-    known, values = np.zeros(100, bool), np.zeros(100)
+    known, values = np.zeros(N_ELEMENTS, bool), np.zeros(N_ELEMENTS)
     known[list(references)], values[list(references)] = True, list(references.values())
     binding = lowest[present] - shares @ values
     covered = shares @ (~known).astype(float) == 0

@@ -8,16 +8,16 @@ from ase.cell import Cell
 from ase.io.formats import UnknownFileTypeError, filetype, get_compression, ioformats
 
 from ...units import conversion
-from ..conversion import length_unit
 from ..frame import DataError, Frame, open_text
+from ..label_units import length_unit
 from ..options import Options, is_none, items_of, spelled
 from . import cp2k, databases, deepmd, lammps, molecular_codes, npz, other, sdf, vasp, xyz
 
 type Reader = Callable[[Path, Options], Iterator[Frame]]
 
 _BY_SUFFIX: dict[str, Reader] = {
-    ".db": databases.read,
-    ".aselmdb": databases.read,
+    ".db": databases.read_sqlite,
+    ".aselmdb": databases.read_lmdb,
     ".sdf": sdf.read,
     ".npz": npz.read,
 }
@@ -28,7 +28,8 @@ _BY_ASE_NAME: dict[str, Reader] = {
     "orca-output": molecular_codes.read_orca,
     "nwchem-out": molecular_codes.read_nwchem,
     "gamess-us-out": molecular_codes.read_gamess,
-    "lammps-dump-text": lammps.read_dump,
+    "xsf": other.read_xsf,
+    "proteindatabank": other.read_pdb,
     "lammps-data": lammps.read_data,
 }
 # Formats that no library reads rightly, by a mark near their start, with a way to convert them.
@@ -68,6 +69,8 @@ def _reader(path: Path) -> Reader:
         return _xyz_reader(head)
     if cp2k.is_log(head):
         return cp2k.read_log
+    if lammps.is_dump(head):
+        return lammps.read_dump
     name = _ase_name(path)
     if name not in ("traj", "netcdftrajectory", "abinit-gsr"):
         for mark, (title, remedy) in _REFUSED.items():

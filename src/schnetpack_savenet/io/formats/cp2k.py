@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms, units
+from scipy.spatial import KDTree
 
 from ...units import conversion
 from ..electronic import CHARGE, MULTIPLICITY
-from ..frame import ASE_UNITS, DataError, Frame, open_text, parsing
+from ..frame import DataError, Frame, open_text, parsing
 from ..labels import STRESS
 from ..options import Options, spelled
 from . import xyz
@@ -25,14 +26,18 @@ from .other import NOT_CONVERGED
 
 _COMMENT = re.compile(r"\s*i =\s*(?P<step>\d+),(\s*time =\s*\S+,)?\s*E =\s*(?P<energy>\S+)\s*")
 _NAME = re.compile(r"(?P<project>.*)-(?P<kind>pos|frc|vel)-(?P<rest>.*)")
+_ENERGY = re.compile(r"ENERGY\| Total FORCE_EVAL.* (\S+)")
 _FORCE_UNIT = units.Hartree / units.Bohr
+_MIN_SPACING = 0.5  # Å. Forces and velocities, in atomic units, lie far closer together.
 
 
 def is_log(head: str) -> bool:
+    """Say whether a file that starts with this text is a CP2K log."""
     return " CP2K| version string" in head
 
 
 def is_trajectory(head: str) -> bool:
+    """Say whether an XYZ file that starts with this text was written by CP2K."""
     lines = head.lstrip().splitlines()
     return len(lines) > 1 and bool(_COMMENT.fullmatch(lines[1]))
 
@@ -71,11 +76,12 @@ class _Log:
     def failed_energies(self) -> list[float]:
         """Return the energy that follows each SCF that did not converge, in Hartree."""
         ends = self.text.split("SCF run NOT converged")[1:]
-        matches = (re.search(r"ENERGY\| Total FORCE_EVAL.* (\S+)", end) for end in ends)
+        matches = (_ENERGY.search(end) for end in ends)
         return [float(match[1]) for match in matches if match]
 
 
 def read_log(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the single point in a log, or the trajectory that the log belongs to."""
     log = _Log.of(path)
     if log.setting("GLOBAL| Run type") not in ("ENERGY", "ENERGY_FORCE"):
         positions = path.with_name(f"{log.setting('GLOBAL| Project name')}-pos-1.xyz")
@@ -102,7 +108,7 @@ def _single_point(path: Path, log: _Log) -> Frame:
         atoms = Atoms(symbols, positions, cell=output.get_init_cell(), pbc=log.pbc())
         is_recent = "energy [hartree]" in log.text
         fields = _recent_labels(path, log) if is_recent else _labels(output, log)
-    return Frame(atoms, fields | log.state(), ASE_UNITS)
+    return Frame(atoms, fields | log.state(), is_output=True)
 
 
 def _labels(output: Any, log: _Log) -> dict[str, Any]:
@@ -116,10 +122,10 @@ def _labels(output: Any, log: _Log) -> dict[str, Any]:
 
 
 def _recent_labels(path: Path, log: _Log) -> dict[str, Any]:
-    """From CP2K 2025 on, only dpdata reads the forces, and neither library reads the stress."""
+    """Read the labels of CP2K 2025 or later. Only dpdata reads its forces, and none its stress."""
     from dpdata.formats.cp2k.output import get_frames
 
-    [energy] = re.findall(r"ENERGY\| Total FORCE_EVAL.* (\S+)", log.text)
+    [energy] = _ENERGY.findall(log.text)
     fields = {"energy": float(energy) * units.Hartree}
     if "FORCES| Atomic forces [hartree/bohr]" in log.text:
         [fields["forces"]] = get_frames(path)[6]
@@ -132,6 +138,7 @@ def _recent_labels(path: Path, log: _Log) -> dict[str, Any]:
 
 
 def read_trajectory(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the steps of the trajectory that an XYZ file is a part of."""
     name = _NAME.fullmatch(path.name)
     if name is None:
         yield from _trajectory(path, _Log(""), options)
@@ -154,6 +161,11 @@ def _trajectory(path: Path, log: _Log, options: Options) -> Iterator[Frame]:
     fixed_cell, pbc, state, failed = log.fixed_cell(), log.pbc(), log.state(), log.failed_energies()
 
     for step, energy, atoms in _steps(path, options):
+        if _are_crowded(atoms.positions):
+            raise ValueError(
+                "its atoms nearly coincide, so it holds CP2K's forces or velocities, not "
+                "positions; name the files PROJECT-pos-1.xyz and PROJECT-frc-1.xyz, as CP2K did"
+            )
         if (cell := cells.get(step, fixed_cell)) is not None:
             atoms.cell, atoms.pbc = cell, pbc
         elif options.cell is None:
@@ -170,7 +182,13 @@ def _trajectory(path: Path, log: _Log, options: Options) -> Iterator[Frame]:
                 )
             fields["forces"] = vectors.positions * _FORCE_UNIT
         has_failed = any(abs(energy - each) < 1e-9 for each in failed)
-        yield Frame(atoms, fields, ASE_UNITS, failure=NOT_CONVERGED if has_failed else None)
+        yield Frame(atoms, fields, is_output=True, failure=NOT_CONVERGED if has_failed else None)
+
+
+def _are_crowded(points: np.ndarray) -> bool:
+    """Say whether most points are too near another to be the positions of atoms."""
+    distances, _ = KDTree(points).query(points, k=2)
+    return bool(np.median(distances[:, 1]) < _MIN_SPACING)
 
 
 def _steps(path: Path, options: Options) -> Iterator[tuple[int, float, Atoms]]:
@@ -182,5 +200,5 @@ def _steps(path: Path, options: Options) -> Iterator[tuple[int, float, Atoms]]:
 
 
 def _cells(path: Path) -> dict[int, np.ndarray]:
-    """A row of a .cell file has the step, the time, three vectors in Å, and the volume."""
+    """Return the cells by step. A row has the step, the time, three vectors in Å, and a volume."""
     return {int(row[0]): row[2:11].reshape(3, 3) for row in np.loadtxt(path, ndmin=2)}

@@ -12,39 +12,43 @@ from ..bonds import BONDS, HYDROGENS, N_BONDS, with_bonds
 from ..database import ISOLATED
 from ..frame import LENGTH, DataError, Frame
 from ..options import Options
-from .stated_units import stated_units
+from .stated_units import read_stated_units
 
 
-def read(path: Path, options: Options) -> Iterator[Frame]:
-    database = _connect(path)
+def read_sqlite(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the rows of an ASE or SchNetPack `.db` file."""
+    database = ase.db.connect(str(path), type="db", use_lock_file=False)
+    yield from _frames(database, _pages(database), options)
+
+
+def read_lmdb(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the rows of an `.aselmdb` file."""
+    if not find_spec("ase_db_backends"):
+        raise DataError(f"{path} needs the extra `lmdb`: pip install ase-db-backends")
+    database = ase.db.connect(str(path), type="aselmdb", readonly=True, use_lock_file=False)
+    yield from _frames(database, database.select(), options)
+
+
+def _frames(database: Any, rows: Iterator[Any], options: Options) -> Iterator[Frame]:
     database.count()  # some versions of ASE read the metadata only then
     metadata = database.metadata
     references = {
         name: _references(np.ravel(values), metadata.get(ISOLATED, []))
         for name, values in metadata.get("atomrefs", {}).items()
     }
-    for row in _rows(database) if path.suffix == ".db" else database.select():
+    for row in rows:
         frame = Frame.of(row.toatoms(), references=references)
         frame.fields |= {**row.key_value_pairs, **row.data}
-        units, field_units = stated_units(frame.fields, (), options)
         if "_distance_unit" in metadata:
-            units[LENGTH] = metadata["_distance_unit"]
-        frame.units = units
-        frame.field_units = field_units | metadata.get("_property_unit_dict", {})
+            frame.units = {LENGTH: metadata["_distance_unit"]}
+        frame.field_units = metadata.get("_property_unit_dict", {})
+        read_stated_units(frame, options)
         if frame.fields.pop(N_BONDS, None) is not None:
             with_bonds(frame.atoms, frame.fields.pop(BONDS), frame.fields.pop(HYDROGENS))
         yield frame
 
 
-def _connect(path: Path) -> Any:
-    if path.suffix.lower() != ".aselmdb":
-        return ase.db.connect(str(path), type="db", use_lock_file=False)
-    if not find_spec("ase_db_backends"):
-        raise DataError(f"{path} needs the extra `lmdb`: pip install ase-db-backends")
-    return ase.db.connect(str(path), type="aselmdb", readonly=True, use_lock_file=False)
-
-
-def _rows(database: Any) -> Iterator[Any]:
+def _pages(database: Any) -> Iterator[Any]:
     """Yield the rows in pages, since ASE fetches all those of a selection at once."""
     last = 0
     while rows := list(database.select(f"id>{last}", limit=1000, sort="id")):
@@ -53,5 +57,5 @@ def _rows(database: Any) -> Iterator[Any]:
 
 
 def _references(values: np.ndarray, isolated: list[int]) -> dict[int, float]:
-    """SchNetPack has 0 for an unknown element; our own databases list those that are known."""
+    """Return the known atom references. A 0 means unknown, unless `isolated` has its element."""
     return {z: float(value) for z, value in enumerate(values) if value or z in isolated}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ase import Atoms
 
-from ..frame import ASE_UNITS, DataError, Frame, parsing
+from ..frame import DataError, Frame, parsing
 from ..options import Options
 from .elements import number_of, numbers_of_types
 
@@ -13,6 +13,7 @@ _FIELDS = {"energies": "energy", "forces": "forces", "virials": "virial"}
 
 
 def read(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the frames of every system in a folder. Users make these, so the options apply."""
     systems = sorted(each.parent for each in path.rglob("type.raw"))
     if not systems:
         raise DataError(f"{path} is a folder without DeePMD's type.raw; name the files in it")
@@ -41,4 +42,4 @@ def _read_system(folder: Path, options: Options) -> Iterator[Frame]:
             raise ValueError(f"only some sets of {folder} have {field}; put them in two systems")
     for index, (positions, cell) in enumerate(zip(data["coords"], data["cells"], strict=True)):
         atoms = Atoms(numbers, positions, cell=cell, pbc=not data.get("nopbc"))
-        yield Frame(atoms, {field: values[index] for field, values in present.items()}, ASE_UNITS)
+        yield Frame(atoms, {field: values[index] for field, values in present.items()})

@@ -6,9 +6,23 @@ from functools import cache
 
 from ase.data import atomic_numbers
 
-from ..options import Options, items_of, spelled
+from ..options import Options, items_of
 
 _ISOTOPES = {"D": "H", "T": "H"}
+# In capitals, these are also what proteins and force fields call atoms of C, H, N, O, P or S.
+_ATOM_NAMES = {
+    *("CA", "CD", "CE", "CM", "CN", "CO", "CR", "CS", "HE", "HF", "HG", "HO", "HS"),
+    *("NA", "NB", "ND", "NE", "NH", "NO", "NP", "OG", "OS", "PA", "PB", "SG"),
+}
+
+
+def refuse_ambiguous(symbol: str) -> None:
+    """Raise an error for a label such as CA, which may be calcium or an alpha carbon."""
+    if (letters := symbol[:2]) in _ATOM_NAMES:
+        raise ValueError(
+            f"the atom {symbol!r} could be {letters.capitalize()} or {letters[0]}; write the "
+            "symbol of its element"
+        )
 
 
 @cache
@@ -21,6 +35,7 @@ def number_of(symbol: str) -> int:
     element = _ISOTOPES.get(element, element)
     if element not in atomic_numbers:
         raise ValueError(f"{symbol!r} is not the symbol of an element")
+    refuse_ambiguous(symbol)
     return atomic_numbers[element]
 
 
@@ -31,6 +46,6 @@ def numbers_of_types(types: Iterable[int], options: Options) -> list[int]:
     if not 1 <= min(types) <= max(types) <= len(elements):
         raise ValueError(
             f"its atoms have numbered types up to {max(types)}, and no elements; name one for each "
-            f"type, in order, with {spelled('types', '[Cu,O]').replace('[Cu,O]', 'Cu,O', 1)}"
+            "type, in order, with --types=Cu,O (data.types=[Cu,O] in spktrain)"
         )
     return [number_of(elements[each - 1]) for each in types]

@@ -11,7 +11,7 @@ import numpy as np
 from ase import Atoms
 
 from ..frame import LENGTH, Frame
-from ..labels import ENERGY, FORCES, is_per_atom, words_of
+from ..labels import ENERGY, FORCES, may_be_per_atom
 from ..options import Options
 
 _NUMBERS = ("z", "Z", "nuclear_charges", "atomic_numbers", "numbers")
@@ -21,6 +21,7 @@ _NAMES = {"E": "energy", "energies": "energy", "F": "forces", "D": "dipole", "Q"
 
 
 def read(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the frames of an archive, without the atoms that only pad them."""
     with np.load(path) as archive, zipfile.ZipFile(path) as members:
         numbers_key, positions_key, cell_key = (
             next((name for name in names if name in archive), None)
@@ -47,6 +48,7 @@ def read(path: Path, options: Options) -> Iterator[Frame]:
                 raise ValueError(f"{name} has shape {array.shape}, for {n_frames} frames")
 
         units = _units(archive)
+        unit_fields = {ENERGY.name: "e_unit", FORCES.name: "e_unit", LENGTH: "r_unit"}
         for _ in range(n_frames):
             row = {name: _plain(next(stream)) for name, stream in streams.items()}
             real = row[numbers_key] > 0  # smaller molecules are padded
@@ -58,10 +60,9 @@ def read(path: Path, options: Options) -> Iterator[Frame]:
                 atoms.pbc = row.pop("pbc", bool(cell.any()))
             fields = {_NAMES.get(name, name): value for name, value in row.items()}
             for name, value in fields.items():
-                each_atom = is_per_atom(name) or words_of(name) & FORCES.words
-                if each_atom and np.shape(value)[:1] == real.shape:
+                if may_be_per_atom(name) and np.shape(value)[:1] == real.shape:
                     fields[name] = value[real]
-            yield Frame(atoms, fields, units)
+            yield Frame(atoms, fields, units, unit_fields=unit_fields)
 
 
 def _units(archive: Any) -> dict[str, str | None]:

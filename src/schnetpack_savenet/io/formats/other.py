@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import ase.io
-from ase import Atoms
+from ase import Atoms, units
 from ase.io.formats import ioformats
 
 from ..electronic import CHARGE
-from ..frame import ASE_UNITS, Frame, open_text, parsing
+from ..frame import LENGTH, Frame, open_text, parsing
+from ..labels import FORCES
 from ..options import Options
-from .stated_units import stated_units
+from .elements import refuse_ambiguous
+from .stated_units import read_stated_units
 
 NOT_CONVERGED = "its SCF did not converge"
 
@@ -36,6 +38,7 @@ def reader(name: str) -> Callable[[Path, Options], Iterator[Frame]]:
 
 
 def read(path: Path, options: Options, name: str) -> Iterator[Frame]:
+    """Yield the frames of a file in the format that ASE calls `name`."""
     text = ""
     if name in _FAILURES:
         with open_text(path) as file:
@@ -44,12 +47,31 @@ def read(path: Path, options: Options, name: str) -> Iterator[Frame]:
             yield Frame(Atoms(), failure=f"an SCF of this file failed: '{_FAILURES[name]}'")
             return
     for atoms in images(path, name):
-        frame = Frame.of(atoms, units=ASE_UNITS)
+        frame = Frame.of(atoms, is_output=name not in _CONTAINERS)
         if name in _CONTAINERS:
-            frame.units, frame.field_units = stated_units(atoms.info, frame.fields, options)
+            read_stated_units(frame, options)
         if name == "espresso-out" and (charge := _espresso_charge(text, atoms)):
             frame.fields[CHARGE] = charge
         yield frame
+
+
+def read_xsf(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the frames of an XSF file, with the forces as they stand in it."""
+    for atoms in images(path, "xsf"):
+        frame = Frame.of(atoms, units={LENGTH: "Ang"})
+        if FORCES.name in frame.fields:
+            frame.fields[FORCES.name] = frame.fields[FORCES.name] / units.Hartree  # ASE's factor
+            frame.doubts[FORCES.name] = "XSF forces are in Ha/Ang, but those for aenet in eV/Ang"
+        yield frame
+
+
+def read_pdb(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the frames of a PDB file, unless ASE would have to guess an ambiguous element."""
+    with open_text(path) as file:
+        for line in file:
+            if line.startswith(("ATOM", "HETATM")) and not line[76:78].strip():
+                refuse_ambiguous(line[12:16].strip())
+    yield from read(path, options, "proteindatabank")
 
 
 def images(path: Path, name: str, **settings: Any) -> Iterator[Atoms]:
@@ -66,7 +88,7 @@ def images(path: Path, name: str, **settings: Any) -> Iterator[Atoms]:
 
 
 def _espresso_charge(text: str, atoms: Atoms) -> float:
-    """Quantum ESPRESSO states no charge, but its species' valences and its number of electrons."""
+    """Return the total charge, from the valences and the number of electrons in the log."""
     from ase.io.espresso import label_to_symbol
 
     table = text.partition("atomic species   valence")[2].partition("\n\n")[0]

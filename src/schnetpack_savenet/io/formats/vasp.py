@@ -15,7 +15,7 @@ from ase import Atoms, units
 from ase.io.formats import open_with_compression
 
 from ..electronic import CHARGE
-from ..frame import ASE_UNITS, Frame, FrameError, open_text, parsing
+from ..frame import Frame, FrameError, open_text, parsing
 from ..options import Options
 from .elements import number_of
 from .other import NOT_CONVERGED, images
@@ -51,7 +51,9 @@ def read_outcar(path: Path, options: Options) -> Iterator[Frame]:
                     fields[CHARGE] = charge
                 failed = not converged or any("EDIFF was not reached" in line for line in block)
                 atoms = Atoms(numbers, positions, cell=cell, pbc=True)
-                yield Frame(atoms, fields, ASE_UNITS, failure=NOT_CONVERGED if failed else None)
+                yield Frame(
+                    atoms, fields, is_output=True, failure=NOT_CONVERGED if failed else None
+                )
             block = outcar.get_outcar_block(file)
     if any("TOTAL-FORCE" in line and "ML" not in line for line in block):
         raise ValueError("the file is cut short: this step has forces, but no energy")
@@ -84,11 +86,12 @@ class _Run:
 
 
 def read_vasprun(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the ionic steps of a vasprun.xml."""
     run = _survey(path)
     charge = round(run.valence - run.electrons, 2) if run.electrons and run.valence else 0.0
     for atoms, n_steps in zip(images(path, "vasp-xml"), run.scf_steps or [0], strict=False):
         failed = run.max_steps is not None and n_steps >= run.max_steps
-        frame = Frame.of(atoms, units=ASE_UNITS, failure=NOT_CONVERGED if failed else None)
+        frame = Frame.of(atoms, is_output=True, failure=NOT_CONVERGED if failed else None)
         if charge:
             frame.fields[CHARGE] = charge
         yield frame

@@ -21,7 +21,7 @@ from ..frame import LENGTH, Frame, open_text
 from ..labels import LABELS
 from ..options import Options, spelled
 from .elements import number_of, numbers_of_types
-from .stated_units import stated_units
+from .stated_units import read_stated_units
 
 MAX_ATOMS = 1_000_000  # in one frame
 
@@ -45,6 +45,7 @@ class _Column(NamedTuple):
 
 
 def read(path: Path, options: Options) -> Iterator[Frame]:
+    """Yield the frames of a plain or extended XYZ file."""
     for comment, lines in blocks(path):
         yield frame_of(comment, lines, options)
 
@@ -66,12 +67,13 @@ def blocks(path: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def frame_of(comment: str, lines: list[str], options: Options) -> Frame:
+    """Make a frame of its comment line and the lines of its atoms."""
     info, spellings = comments.parse(comment)
     layout = {key.lower(): info.pop(key) for key in list(info) if key.lower() in _LAYOUT_KEYS}
     arrays = _arrays(lines, layout.get("properties"))
     numbers = _numbers(arrays, comment, options)
     cell, pbc = _cell(layout, info, options)
-    units, field_units = stated_units(info, arrays, options)
+    units = {}
     if match := _IPI_CELL.search(comment):
         units[LENGTH], cell = _ipi_cell(match, comment)
         pbc = True
@@ -81,7 +83,9 @@ def frame_of(comment: str, lines: list[str], options: Options) -> Frame:
         atoms.constraints = _constraints(arrays.pop("move_mask").astype(bool))
     atoms.info = info
     atoms.arrays |= {name: array for name, array in arrays.items() if name not in LABELS}
-    return Frame(atoms, info | arrays, units, field_units, spellings=spellings)
+    frame = Frame(atoms, info | arrays, units, spellings=spellings)
+    read_stated_units(frame, options)
+    return frame
 
 
 @lru_cache

@@ -13,6 +13,7 @@ from .record import Chunks, Record, Units
 
 
 def write(path: Path, chunks: Chunks, units: Units) -> None:
+    """Write the records to an ASE database, a chunk at a time."""
     with naming_database(path):
         database = ase.db.connect(path, type="db", use_lock_file=False)
         database.metadata = {"units": dict(units)}
@@ -27,4 +28,11 @@ def _row(record: Record, predicted: Units) -> tuple[Atoms, dict[str, object]]:
     atoms, fields = record.atoms.copy(), record.info | record.arrays
     results = {name: fields.pop(name) for name in fields.keys() & predicted & {*all_properties}}
     atoms.calc = SinglePointCalculator(atoms, **results)
-    return atoms, {k: v.item() if isinstance(v, np.generic) else v for k, v in fields.items()}
+    return atoms, {name: _storable(value) for name, value in fields.items()}
+
+
+def _storable(value: object) -> object:
+    """Return NumPy's scalars and arrays of text as Python's, since ASE cannot read those back."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "USO":
+        return value.astype(str).tolist()
+    return value.item() if isinstance(value, np.generic) else value

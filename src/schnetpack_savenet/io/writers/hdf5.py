@@ -19,6 +19,7 @@ type Piece = tuple[Mapping[str, np.ndarray], int]  # some columns, and their num
 
 
 def write(path: Path, chunks: Chunks, units: Units) -> None:
+    """Write the records to an HDF5 file, a chunk at a time."""
     import h5py
 
     with path.open("w+b") as stream, h5py.File(stream, "w") as file:

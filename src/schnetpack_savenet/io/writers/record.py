@@ -7,6 +7,7 @@ from typing import Any
 from ase import Atoms
 
 from ..formats.stated_units import is_unit_field
+from ..frame import REF
 from ..labels import BY_KEY, IMPORTED, LABELS, is_per_atom
 from ..samples import Sample
 
@@ -18,6 +19,8 @@ _LABEL_NAMES = {*LABELS, *BY_KEY, *(word for label in IMPORTED for word in label
 
 @dataclass(frozen=True)
 class Record:
+    """A record is all that is written for one structure."""
+
     origin: str
     atoms: Atoms
     info: dict[str, Any]  # the input's fields and the predictions, for the whole structure
@@ -28,7 +31,10 @@ class Record:
     def of(
         cls, sample: Sample, result: Mapping[str, Any] | str, predicted: Collection[str]
     ) -> "Record":
-        """The input's labels and units, and its fields with a `predicted` name, get "ref_"."""
+        """Join a sample and its result, or the reason why it has none.
+
+        The input's labels and units, and its fields with a `predicted` name, get the prefix `REF`.
+        """
         atoms = sample.atoms
         arrays: dict[str, Any] = {
             k: v for k, v in atoms.arrays.items() if k not in ("numbers", "positions")
@@ -37,10 +43,10 @@ class Record:
         names = {}
         for name in (*atoms.info, *arrays):
             new = name
-            if name.lower() in taken or (is_unit_field(name) and not name.startswith("ref_")):
-                new = f"ref_{name}"
+            if name.lower() in taken or (is_unit_field(name) and not name.startswith(REF)):
+                new = REF + name
                 while new in atoms.info or new in arrays:
-                    new = f"ref_{new}"
+                    new = REF + new
             names[name] = new
 
         info = {names[name]: value for name, value in atoms.info.items()}

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..comments import as_json, text_of
+from ..frame import REF
 from ..labels import FORCES
 from ..table import NUMBER
 from .record import ERROR, Chunks, Record, Units
 
+_MAX_FORCE = "max_force"
 _MAX_HELD_ROWS = 100_000
 _COMPONENTS = {(3,): "x y z", (6,): "xx yy zz yz xz xy", (3, 3): "xx xy xz yx yy yz zx zy zz"}
 
@@ -19,9 +21,12 @@ type Rows = list[dict[str, Any]]
 
 
 def write(path: Path, chunks: Chunks, units: Units) -> None:
+    """Write the records to a CSV file, a chunk at a time."""
     with path.open("w", newline="", encoding="utf-8-sig") as file:  # the mark is for Excel
         writer, columns = csv.writer(file), list[str]()
-        for rows in _from_a_success([dict(_cells(record)) for record in each] for each in chunks):
+        taken = _derived_columns(units)
+        all_rows = ([dict(_cells(record, taken)) for record in chunk] for chunk in chunks)
+        for rows in _from_a_success(all_rows):
             if rows and not columns:
                 columns = [*{name: None for row in rows for name in row if name != ERROR}, ERROR]
                 writer.writerow(map(_as_text, [*columns, "other_fields"]))
@@ -46,26 +51,38 @@ def _from_a_success(chunks: Iterator[Rows]) -> Iterator[Rows]:
     yield from chunks
 
 
-def _cells(record: Record) -> Iterator[tuple[str, Any]]:
+def _derived_columns(predicted: Units) -> set[str]:
+    """Return the names of the columns that may be made from the predictions, such as dipole_x."""
+    components = " ".join(_COMPONENTS.values()).split()
+    return {_MAX_FORCE, *(f"{name}_{each}" for name in predicted for each in components)}
+
+
+def _cells(record: Record, taken: set[str]) -> Iterator[tuple[str, Any]]:
+    """Yield a record's columns and values. The input's fields with a `taken` name get `REF`."""
     own = {"source": record.origin, "formula": record.atoms.get_chemical_formula()}
     for name, text in own.items():
         yield f"_{name}" if name in record.info else name, text
     for name, value in record.info.items():
+        if name == "bonds" and record.atoms.has("implicit_hydrogens") and np.ndim(value) == 2:
+            continue  # These are from a SMILES or an SDF record, and no field of the user's.
+        column = name
+        while column in taken or (column != name and column in record.info):
+            column = REF + column
         if isinstance(value, np.ndarray) and (shape := value.squeeze().shape) in _COMPONENTS:
-            names = (f"{name}_{each}" for each in _COMPONENTS[shape].split())
+            names = (f"{column}_{each}" for each in _COMPONENTS[shape].split())
             yield from zip(names, value.ravel().tolist(), strict=True)
         elif isinstance(value, int | float) and name in record.spellings:
             spelling = text_of(record.spellings[name]).rstrip(",")
-            yield name, value if spelling == str(value) else spelling  # 1.10 stays 1.10
+            yield column, value if spelling == str(value) else spelling  # 1.10 stays 1.10
         elif isinstance(value, np.ndarray | np.generic) and value.size == 1:
-            yield name, value.item()
-        elif name != "bonds":
-            yield name, value if isinstance(value, str | int | float) else as_json(value)
+            yield column, value.item()
+        else:
+            yield column, value if isinstance(value, str | int | float) else as_json(value)
     if FORCES.name in record.arrays:
-        yield "max_force", float(np.linalg.norm(record.arrays[FORCES.name], axis=1).max())
+        yield _MAX_FORCE, float(np.linalg.norm(record.arrays[FORCES.name], axis=1).max())
 
 
 def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if formula and not NUMBER.fullmatch(cell) else cell

@@ -18,6 +18,7 @@ _COLUMNS = {"f": ("R", "%16.8f"), "i": ("I", "%8d"), "u": ("I", "%8d")}
 
 
 def write(path: Path, chunks: Chunks, units: Units) -> None:
+    """Write the records to an extxyz file, a chunk at a time."""
     with path.open("w", encoding="utf-8") as file:
         for chunk in chunks:
             file.write("".join(map(_frame, chunk)))
