@@ -1,5 +1,8 @@
 """A representation and a head of a user's own get the same treatment as ours."""
 
+import re
+from pathlib import Path
+
 import ase.io
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from schnetpack.transform import Transform
 from torch import nn
 
 from schnetpack_savenet import Needs, Quantity, SaVeNetCalculator
+from schnetpack_savenet.cli import main
 
 
 class Composition(nn.Module):
@@ -87,3 +91,15 @@ def test_what_they_declare_is_served(runs):
 def test_a_head_without_labels_is_left_out(runs):
     calc, _ = train(runs, "undeclared")
     assert len(calc.predictor.model.output_modules) == 1
+
+
+def test_the_manuals_head_is_fitted_and_served_from_the_shell(runs, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs/api.md").read_text()
+    (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    monkeypatch.syspath_prepend(tmp_path)
+    frames = [relabelled(rattled("H2O", n), energy=-2000 + n / 100) for n in range(12)]
+    ase.io.write(path := runs.folder / "manual.xyz", frames)
+    heads = re.search(r"'(model.output_modules=.*)'", page)[1]
+    run = runs.here("manual", *FORCEFIELD, f"data.datapath={path}", "trainer.max_steps=2", heads)
+    main(["predict", str(run), str(path), "-o", str(tmp_path / "out.xyz"), "--trusted=mine.Linear"])
+    assert ase.io.read(tmp_path / "out.xyz").get_potential_energy() == pytest.approx(-2000, abs=1)

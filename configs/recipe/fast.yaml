@@ -2,7 +2,7 @@
 # Muon, with a learning rate that warms up and then falls to zero as the run ends.
 
 globals:
-  lr: ${oc.select:lr_by_layers.${model.representation.n_interactions},1e-3}
+  lr: ${oc.select:lr_by_layers.${oc.select:model.representation.n_interactions,4},1e-3}
 
 # From 0 layers on, and 1e-3 past the end. Each layer multiplies features by features, so a deep
 # network diverges at a rate that suits a shallow one: 8 layers do at 1e-2.

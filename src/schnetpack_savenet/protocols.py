@@ -118,11 +118,12 @@ class OptionalHead(Protocol):
 class HasReferences(Protocol):
     """This head gives the sum over atoms of weight * (references[element] + scale * network).
 
-    Fine-tuning hands its references over, and moves them to the new data's zero.
+    Training fits the references and the scale, unless the head is a `Transform` with a `datamodule`
+    method of its own. Fine-tuning hands them over, and moves them to the new data's zero.
     """
 
     output_key: str
-    references: Tensor  # (N_ELEMENTS,)
+    references: Tensor  # (100,) a buffer in float64, by atomic number
     scale: Tensor
 
     def weights(self, inputs: dict[str, Tensor]) -> Tensor:
@@ -134,8 +135,8 @@ class HasReferences(Protocol):
 class KnowsIsolatedAtoms(Protocol):
     """This head gives a lone atom exactly its energy, where that is known."""
 
-    isolated: Tensor  # (N_ELEMENTS,) the energies
-    has_isolated: Tensor  # (N_ELEMENTS,) which of them are known
+    isolated: Tensor  # (100,) the energies
+    has_isolated: Tensor  # (100,) which of them are known
 
 
 # Both

@@ -147,3 +147,24 @@ def test_bonds_of_an_sdf_file_are_used_and_then_required(runs):
     assert np.isfinite(predictor.predict([atoms])[0]["energy"])
     with pytest.raises(ValueError, match="states no bonds"):
         predictor.predict([molecule("CH4")])
+
+
+def test_savenet_does_not_train_on_records_that_lack_their_hydrogens(runs):
+    from rdkit import Chem
+
+    with Chem.SDWriter(str(runs.folder / "bare.sdf")) as writer:
+        for number, text in enumerate(["CCO", "CCC", "CCN", "COC", "CNC"]):
+            (record := Chem.MolFromSmiles(text)).SetProp("energy", str(-1.0 - number / 10))
+            writer.write(record)
+    with pytest.raises(
+        ValueError, match=r"SaVeNet learns from positions, but .*frame 1.*hydrogens"
+    ):
+        runs.here("bare", "experiment=forcefield", "data.datapath=bare.sdf", "trainer.max_steps=1")
+
+
+def test_a_tables_multiplicity_is_trained_on(runs):
+    rows = "".join(f"{'C' * n}O,{m},{m / 2 + n / 9}\n" for n in range(1, 12) for m in (1, 3))
+    (runs.folder / "spins.csv").write_text(f"smiles,multiplicity,target\n{rows}")
+    job = "experiment=hcep", "data.datapath=spins.csv", "trainer.max_steps=1", *small_ccn()
+    conditions = load_model(runs.here("spins", *job)).description.conditions
+    assert conditions["spin_multiplicity"] == [1, 3]

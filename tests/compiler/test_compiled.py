@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import operator
 import pickle
 import subprocess
 import sys
@@ -12,7 +13,8 @@ from schnetpack import nn as snn
 from torch import nn
 from toys import CUTOFF, Problem
 
-from schnetpack_savenet.compiler import Compiled, Pairs, compiled, cpu, spline
+from schnetpack_savenet import GradedRBF
+from schnetpack_savenet.compiler import Compiled, OnPairs, Pairs, compiled, cpu, spline
 from schnetpack_savenet.compiler.cpu import threads
 from schnetpack_savenet.compiler.pairs import one_direction
 
@@ -89,6 +91,9 @@ def test_functions_over_a_wide_range(name, dtype, tolerance):
         lambda x: x * x.sum(dim=2, keepdim=True),
         lambda x: torch.linalg.cross(x, x[:, :, 1, None].sin() + x**3, dim=1),
         lambda x: torch.where(x > 0.2, 1 / x, x.clamp(-0.5, 0.1)),
+        lambda x: x.square().where(x < 0.5, 0.25),
+        lambda x: x * (torch.ones_like(x[:, :, :1]) + 1),
+        lambda x: operator.imul(x.sin(), (x > 0).float() + (x > 1).float()),
         lambda x: torch.stack(x.unbind(1)[::-1], dim=2),
     ],
 )
@@ -100,11 +105,21 @@ def test_shapes_and_broadcasting_are_torchs(function):
 
 @pytest.mark.parametrize(
     "function",
-    [torch.tanh, lambda x: x - x.sum(dim=0), lambda x: x[1:], lambda x: x * torch.arange(3.0)],
+    [
+        torch.tanh,
+        lambda x: x - x.sum(dim=0),
+        lambda x: x[1:],
+        lambda x: x * torch.arange(3.0),
+        lambda x: x * (x != 0),
+        lambda x: x * ((x > 0) + (x > 0.5)),
+        lambda x: x * torch.no_grad()(torch.sin)(x),
+        lambda x: operator.iadd(y := x.sin(), x) * y,
+        lambda x: operator.imul((y := x.sin())[:, :1], 2) + y,
+    ],
 )
 def test_what_cannot_be_traced_is_refused_or_runs_in_torch_and_says_so_once(function, caplog):
     module, x = OnAtoms(function), torch.randn(3, 3)
-    with pytest.raises(ValueError, match="OnAtoms has no fused kernels: it cannot be traced"):
+    with pytest.raises(ValueError, match="OnAtoms cannot use fused kernels: it cannot be traced"):
         module.run(x)
     compiled._log_once.cache_clear()
     with caplog.at_level(logging.WARNING):
@@ -121,6 +136,7 @@ def test_what_cannot_be_traced_is_refused_or_runs_in_torch_and_says_so_once(func
         lambda model: setattr(model, "gain", nn.Parameter(torch.ones(7))),
         lambda model: setattr(model, "envelope", snn.MollifierCutoff(CUTOFF)),
         lambda model: setattr(model, "envelope", Untraceable()),
+        lambda model: setattr(model, "basis", GradedRBF(8, CUTOFF)),
         lambda model: model.head.append(nn.Sigmoid()),
         lambda model: setattr(model.head[2], "bias", None),
     ],
@@ -154,14 +170,24 @@ def test_bad_indices_and_shapes_are_refused():
         problem.run(problem.model, "fused", *problem.inputs)
 
 
-def test_only_lists_with_every_reverse_are_halved():
-    def halved(i, j, vectors):
-        return one_direction(Pairs(4, torch.tensor(i), torch.tensor(j), vectors, CUTOFF))
+def test_only_lists_that_mirror_themselves_are_halved():
+    def halved(i, j, vectors, *more):
+        return one_direction(Pairs(4, torch.tensor(i), torch.tensor(j), vectors, CUTOFF), more)
 
-    vectors = torch.randn(4, 3)
-    assert halved([0, 1, 2, 1], [1, 0, 1, 2], vectors).tolist() == [0, 3]
+    (a, b), ends = torch.randn(2, 3), ([0, 1, 2, 1], [1, 0, 1, 2])
+    vectors, even = torch.stack([a, -a, b, -b]), torch.tensor([1.0, 1, 2, 2])
+    assert halved(*ends, vectors, OnPairs(even)).tolist() == [0, 3]
+    assert halved(*ends, vectors, OnPairs(even, is_odd=True)) is None
+    assert halved(*ends, vectors, OnPairs(vectors)) is None
+    assert halved(*ends, torch.stack([a, -a, b, a - b])) is None  # to another periodic image
     assert halved([0, 1, 2, 3], [1, 2, 0, 1], vectors) is None
-    assert halved([0, 0], [0, 0], vectors[:1].repeat(2, 1)) is None
+    assert halved([0, 0], [0, 0], torch.stack([a, a])) is None
+
+
+def test_a_message_that_does_not_vanish_at_the_cutoff_ends_there_on_every_back_end():
+    problem = Problem(5, 13, 7)
+    problem.model.filter = nn.Linear(8, 14, bias=True)
+    problem.assert_matches_torch("fused")
 
 
 def test_a_spline_follows_its_basis_or_stands_aside():
@@ -170,6 +196,11 @@ def test_a_spline_follows_its_basis_or_stands_aside():
     basis.widths *= 0.5
     after = spline.spline_of(basis, CUTOFF, device)
     assert after.n_intervals > before.n_intervals
+
+    graded = GradedRBF(12, CUTOFF)
+    wide = spline.spline_of(graded, CUTOFF, device)
+    graded.cutoff = 3.0
+    assert spline.spline_of(graded, CUTOFF, device) is not wide
 
     distances = torch.linspace(0.5, CUTOFF, 1001)
     rows = after.first_rows(distances)

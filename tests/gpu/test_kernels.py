@@ -99,7 +99,7 @@ def test_right_kernels_pass_their_check_and_wrong_ones_are_refused(untried, monk
     assert represent("triton").isfinite().all()
     untried()
     monkeypatch.setitem(codegen._FORMS, "sigmoid", "1 / (1.01 + tl.exp(-{}))")
-    with pytest.raises(ValueError, match=r"no fused kernels: .*a result is off by"):
+    with pytest.raises(ValueError, match=r"use fused kernels: .*a result is off by"):
         represent("triton")
 
 

@@ -194,7 +194,7 @@ def test_refusals_name_their_cause():
         represent(savenet(frame="centroid").double(), [bulk("Cu")])
     with pytest.raises(ValueError, match="frame is 'global'"):
         savenet(frame="global")
-    with pytest.raises(ValueError, match=r"no fused kernels: there are none for torch\.bfloat16"):
+    with pytest.raises(ValueError, match=r"use fused kernels: there are none for torch\.bfloat16"):
         represent(savenet(backend="fused").bfloat16(), [rattled("H2O")], torch.bfloat16)
 
 
@@ -208,6 +208,13 @@ def test_a_hook_on_a_layer_fires_and_can_change_its_result(backend):
     assert seen == [120]
     doubling.remove()
     torch.testing.assert_close(represent(model, frames), before)
+
+
+def test_a_hook_on_the_embedding_sees_each_atom_once():
+    model, seen = savenet().double(), []
+    model.embedding.register_forward_hook(lambda _, __, out: seen.append(len(out)))
+    represent(model, [cluster(0, 20)] * 6)
+    assert seen == [120]
 
 
 def test_kernels_that_were_asked_for_refuse_to_skip_a_hook():

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from ..io.options import Options
@@ -18,9 +19,24 @@ FORMATS = "extxyz, traj, db, npz, SDF, a DeePMD folder, or the output of a quant
 ALL_OPTIONS = frozenset(field.name for field in dataclasses.fields(Options))
 
 
+def add_model(parser: ArgumentParser) -> None:
+    """Add the model, and the classes of the user's that it may be built from."""
+    parser.add_argument("model", metavar="MODEL", help=MODEL)
+    text = "a class of your own that the model has, such as my_heads.GapHead; may be repeated"
+    parser.add_argument("--trusted", action="append", default=[], metavar="CLASS", help=text)
+
+
+def trusted_of(arguments: Namespace) -> list[type]:
+    """Import the classes that the user has named."""
+    try:
+        return [resolve_name(name) for name in arguments.trusted]
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"--trusted names a class that is not on PYTHONPATH: {error}") from error
+
+
 def add_model_and_files(parser: ArgumentParser) -> None:
     """Add the model, the files that it is applied to, and how it is to run."""
-    parser.add_argument("model", metavar="MODEL", help=MODEL)
+    add_model(parser)
     text = f"{FORMATS}; or CSV with SMILES, for a CCN"
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=text)
     text = "more models, for their mean and spread"
@@ -37,7 +53,8 @@ def model_of(arguments: Namespace) -> "Model":
         from ..inference.loading import load_model
 
     paths = [arguments.model, *arguments.ensemble]
-    return load_model(paths, arguments.device, arguments.dtype, extrapolate=arguments.extrapolate)
+    trusted = trusted_of(arguments)
+    return load_model(paths, arguments.device, arguments.dtype, trusted, arguments.extrapolate)
 
 
 def add_options(parser: ArgumentParser, names: Collection[str]) -> None:

@@ -4,7 +4,7 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from .arguments import MODEL, importing
+from .arguments import add_model, importing, trusted_of
 
 if TYPE_CHECKING:
     from ..inference.loading import Model
@@ -13,7 +13,7 @@ HELP = "say what a model predicts, and how well"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL)
+    add_model(parser)
 
 
 def run(arguments: Namespace) -> None:
@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> None:
         from ..inference.loading import load_model
         from ..inference.model_file import card_of
 
-    print(_describe(load_model(arguments.model, "cpu")))
+    print(_describe(load_model(arguments.model, "cpu", trusted=trusted_of(arguments))))
     if card := card_of(arguments.model):
         print(f"\n{card}", end="")
 

@@ -3,8 +3,8 @@
 It knows no particular model. docs/compiler.md explains it, with an example.
 """
 
-from .compiled import BACKENDS, Compiled
+from .compiled import BACKENDS, Compiled, has_hooks
 from .pairs import OnPairs, Pairs
 from .precision import autocasting, full_precision
 
-__all__ = ["BACKENDS", "Compiled", "OnPairs", "Pairs", "autocasting", "full_precision"]
+__all__ = ["BACKENDS", "Compiled", "OnPairs", "Pairs", "autocasting", "full_precision", "has_hooks"]

@@ -28,6 +28,10 @@ _GLOBAL_HOOKS = [getattr(torch_module, f"_global{name}") for name in _HOOKS]
 _MAX_STATES = 4  # Training and evaluation mode are two states.
 
 
+class _NoKernelsError(Exception):
+    """Its message says why a call cannot go through kernels."""
+
+
 @dataclass
 class _State:
     """A state is the modules' attributes as they were at some time, with the traces made then."""
@@ -86,18 +90,14 @@ class Compiled:
                 where it can, and logs once why it cannot.
         """
         if backend != "torch":
-            on_gpu = _wants_triton(backend, pairs.vectors)
             report = partial(_report, type(self._method.__self__).__name__, backend)
-            if obstacle := self._obstacle(pairs.vectors, on_gpu):
-                report(obstacle)
-            elif (results := self._run_kernels(pairs, arguments, on_gpu, report)) is not None:
-                return results
+            try:
+                return self._run_kernels(pairs, arguments, backend, report)
+            except _NoKernelsError as obstacle:
+                reason = str(obstacle)
+            report(reason)
         tensors = [each.tensor if isinstance(each, OnPairs) else each for each in arguments]
         return self._method(pairs, *tensors)
-
-    def has_hooks(self) -> bool:
-        """Say whether a module that the method calls has a hook, which kernels would skip."""
-        return any(self._state().hooks)
 
     def _state(self) -> _State:
         for state in self._states:
@@ -107,33 +107,23 @@ class Compiled:
         self._states = [state, *self._states][:_MAX_STATES]
         return state
 
-    def _obstacle(self, like: Tensor, on_gpu: bool) -> str | None:
-        """Say why no kernels can serve tensors like this one, if none can."""
-        if like.dtype not in (torch.float32, torch.float64):
-            return f"there are none for {like.dtype}"
-        if torch._C._are_functorch_transforms_active():
-            return "torch.func cannot transform them"
-        if on_gpu:
-            return gpu.fault_on(like.device)
-        return None if like.is_cpu else f"there are none for {like.device.type}"
-
     def _run_kernels(
         self,
         pairs: Pairs,
         arguments: Sequence[Argument],
-        on_gpu: bool,
+        backend: str,
         report: Callable[[str], None],
     ) -> Any:
-        """Return the method's results, or report why not and return None."""
-        state = self._state()
+        """Return the method's results. `report` is for a kernel that fails in a later pass."""
+        state, on_gpu = self._state(), _wants_triton(backend, pairs.vectors)
+        _require_kernels(pairs.vectors, on_gpu)
         if any(state.hooks):
-            return report("they would skip a hook on one of its modules")
-        differentiated = [pairs.vectors, *(x.tensor for x in arguments if isinstance(x, OnPairs))]
-        may_merge = pairs.gradients_are_summed or not any(x.requires_grad for x in differentiated)
-        forward = one_direction(pairs) if may_merge and not on_gpu else None
+            raise _NoKernelsError("they would skip a hook on one of its modules")
+        on_pairs = [each for each in arguments if isinstance(each, OnPairs)]
+        has_gradients = pairs.vectors.requires_grad or any(x.tensor.requires_grad for x in on_pairs)
+        may_merge = not on_gpu and (pairs.gradients_are_summed or not has_gradients)
+        forward = one_direction(pairs, on_pairs) if may_merge else None
         traced = self._traced(state, pairs, arguments, 1 if forward is None else 2)
-        if isinstance(traced, str):
-            return report(traced)
 
         table = traced.table
         if on_gpu:
@@ -154,8 +144,8 @@ class Compiled:
 
     def _traced(
         self, state: _State, pairs: Pairs, arguments: Sequence[Argument], n_directions: int
-    ) -> Trace | str:
-        """Return the trace for such a call, or why there is none."""
+    ) -> Trace:
+        """Return the trace for such a call. A failure to trace is remembered too."""
         dtype, device = pairs.vectors.dtype, pairs.vectors.device
         shapes = tuple(map(_signature, arguments))
         key = shapes, n_directions, pairs.cutoff, dtype, device, autocast_dtype(device)
@@ -168,7 +158,27 @@ class Compiled:
             except Exception as error:  # Code that was not written for symbols fails in any way.
                 traced = f"it cannot be traced ({type(error).__name__}: {error})"
             state.traces[key] = traced
+        if isinstance(traced, str):
+            raise _NoKernelsError(traced)
         return traced
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Say whether a hook would fire in a call of any module inside this one."""
+    inner = (each for each in module.modules() if each is not module)
+    return any(_GLOBAL_HOOKS) or any(getattr(each, name) for each in inner for name in _HOOKS)
+
+
+def _require_kernels(like: Tensor, on_gpu: bool) -> None:
+    """Raise the reason if no kernels can serve tensors like this one."""
+    if like.dtype not in (torch.float32, torch.float64):
+        raise _NoKernelsError(f"there are none for {like.dtype}")
+    if torch._C._are_functorch_transforms_active():
+        raise _NoKernelsError("torch.func cannot transform them")
+    if on_gpu and (fault := gpu.fault_on(like.device)):
+        raise _NoKernelsError(fault)
+    if not on_gpu and not like.is_cpu:
+        raise _NoKernelsError(f"there are none for {like.device.type}")
 
 
 def _wants_triton(backend: str, like: Tensor) -> bool:
@@ -184,7 +194,10 @@ def _signature(argument: Argument) -> Hashable:
 def _report(name: str, backend: str, obstacle: str) -> None:
     """An explicit request for kernels is met or refused. Only "auto" goes on without them."""
     if backend != "auto":
-        raise ValueError(f"backend is {backend!r}, but {name} has no fused kernels: {obstacle}")
+        raise ValueError(
+            f"backend is {backend!r}, but {name} cannot use fused kernels: {obstacle}; "
+            "backend='auto' would go on in plain torch"
+        )
     _log_once(f"{name} runs in plain torch, without fused kernels: {obstacle}.")
 
 

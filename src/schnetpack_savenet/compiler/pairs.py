@@ -1,6 +1,6 @@
 """A model passes messages through `Pairs`. On tensors, this is all there is to them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Pairs:
         i: (n_pairs,) the atom that receives each message.
         j: (n_pairs,) the atom that sends it.
         vectors: (n_pairs, 3) the position of j less that of i.
-        cutoff: from this distance on, every message must be zero. Kernels skip such pairs.
+        cutoff: from this distance on, a pair's messages do not count.
         gradients_are_summed: whether gradients by `vectors` are only ever summed, as for forces
             and stress. One direction of a pair may then get the gradient of both, so that a
             kernel can treat the two together.
@@ -54,7 +54,12 @@ class Pairs:
         """Add up what each atom receives, (n_pairs, ...) -> (n_atoms, ...), starting at `onto`."""
         if onto is None:
             onto = messages.new_zeros(self.n_atoms, *messages.shape[1:])
-        return onto.index_add(0, self.i, messages)
+        is_far = self._is_far.view(-1, *[1] * (messages.ndim - 1))
+        return onto.index_add(0, self.i, messages.masked_fill(is_far, 0))
+
+    @cached_property
+    def _is_far(self) -> Tensor:
+        return self.distances >= self.cutoff
 
     def evaluate(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         """Return `function(distances)`, which has one number for each pair."""
@@ -72,15 +77,19 @@ class Pairs:
 class OnPairs(NamedTuple):
     """This marks an argument of a compiled function as having a row for each pair, not each atom.
 
-    A pair's reverse must have the same row or, if `is_odd`, its negative.
+    Kernels are faster where a pair's reverse has the same row or, if `is_odd`, its negative.
     """
 
     tensor: Tensor
     is_odd: bool = False
 
 
-def one_direction(pairs: Pairs) -> NDArray[np.int64] | None:
-    """Return the numbers of one direction of each pair, or None if some pair lacks its reverse."""
+def one_direction(pairs: Pairs, more: Sequence[OnPairs] = ()) -> NDArray[np.int64] | None:
+    """Return the numbers of one direction of each pair, if the other direction mirrors it.
+
+    That holds if every pair has its reverse, with the opposite vector and the rows that `more`
+    promise. Otherwise the result is None.
+    """
     i, j = pairs.i.numpy(), pairs.j.numpy()
     is_forward = i < j
     if len(own_images := np.flatnonzero(i == j)):
@@ -92,4 +101,11 @@ def one_direction(pairs: Pairs) -> NDArray[np.int64] | None:
         hashes = (hashes ^ hashes >> 31) * multiplier
     if np.where(is_forward, hashes, -hashes).sum():
         return None
+    # In a sum with a random weight for each two atoms, mirrored rows cancel.
+    weights = (hashes >> 40).astype(np.float32) / 2**24
+    for tensor, is_odd in (OnPairs(pairs.vectors, is_odd=True), *more):
+        rows = tensor.detach()[..., None].flatten(1).float().numpy()
+        total = (weights if is_odd else np.where(is_forward, weights, -weights)) @ rows
+        if np.abs(total).max(initial=0) > 1e-4 * np.linalg.norm(rows):
+            return None
     return np.flatnonzero(is_forward)

@@ -71,10 +71,21 @@ def spline_of(basis: nn.Module, cutoff: float, device: torch.device) -> Spline |
         return None
     # Reading values would wait for a GPU, so there they are read only after a buffer has changed.
     fit, buffers = _FITS.get(basis), list(basis.buffers())
-    versions = cutoff, device, [(b.data_ptr(), b.is_inference() or b._version) for b in buffers]
+    settings = [
+        value
+        for module in basis.modules()
+        for name, value in vars(module).items()
+        if isinstance(value, int | float | str) and name != "training"
+    ]
+    versions = (
+        cutoff,
+        device,
+        settings,
+        [(b.data_ptr(), b.is_inference() or b._version) for b in buffers],
+    )
     if fit and fit.versions == versions and device.type != "cpu":
         return fit.spline
-    state = cutoff, device, [buffer.tolist() for buffer in buffers]
+    state = cutoff, device, settings, [buffer.tolist() for buffer in buffers]
     if fit is None or fit.state != state:
         with torch.inference_mode(False), torch.no_grad():
             spline = _fit(copy.deepcopy(basis).to("cpu", torch.float64), cutoff, device)

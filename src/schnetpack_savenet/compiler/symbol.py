@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -33,26 +33,48 @@ _MAX_UNROLLED = 64  # A last axis up to this long may get a formula for each of 
 type Operand = Symbol | Tensor | float
 
 
-@dataclass(eq=False)
+@dataclass
+class _Memory:
+    """A tensor and its views share one of these."""
+
+    is_overwritten: bool = False
+
+
+def _in_place(method: Callable[[Symbol, Any], Symbol]) -> Any:
+    return lambda symbol, other: symbol._overwritten_by(method(symbol, other))
+
+
 class Symbol:
     """This is a tensor with a row for each atom or for each pair, as its `extent` says."""
 
-    recorder: Recorder
-    inputs: Inputs
-    extent: Extent
-    terms: Terms
-    n_channels: int = 1
+    def __init__(
+        self, recorder: Recorder, inputs: Inputs, extent: Extent, terms: Terms, n_channels: int = 1
+    ) -> None:
+        if not torch.is_grad_enabled():
+            raise TraceError("it turns gradients off")
+        self.recorder, self.inputs = recorder, inputs
+        self.extent, self.n_channels = extent, n_channels
+        self._terms, self._memory = terms, _Memory()
+        self._is_boolean = False
 
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name, (first, *others) = function.__name__.removeprefix("linalg_"), args
+        name, (first, *others) = function.__name__, args
+        if function is torch.where:  # The method has the condition second.
+            first, others = others[0], [first, *others[1:]]
         if not hasattr(cls, name):
             raise TraceError(f"it calls {name}")
-        if isinstance(first, Tensor):
+        if isinstance(first, Tensor | float | int):
             first = next(each for each in others if isinstance(each, Symbol))._lift(first)
         return getattr(cls, name)(first, *others, **kwargs or {})
+
+    @property
+    def terms(self) -> Terms:
+        if self._memory.is_overwritten:
+            raise TraceError("it uses a tensor that was changed in place under another name")
+        return self._terms
 
     @property
     def dtype(self) -> torch.dtype:
@@ -70,13 +92,13 @@ class Symbol:
 
     # Storing
 
-    def stored(self) -> Value:
+    def store(self) -> Value:
         """Return a value that holds this symbol of the atoms. Later uses then load it."""
         if self.extent is not Extent.ATOMS:
             raise TraceError("it has a tensor on pairs where one on atoms is needed")
         value = self.recorder.store_on_atoms(self.terms, self.n_channels)
         source = Source(value, Place.ATOM)
-        self.terms = self.recorder.loads(source, self.terms.shape, self.n_channels)
+        self._terms = self.recorder.loads(source, self.terms.shape, self.n_channels)
         return value
 
     def has_loads(self) -> bool:
@@ -86,13 +108,17 @@ class Symbol:
     # Arithmetic
 
     def add(self, other: Operand) -> Symbol:
+        if self._is_boolean and self._lift(other)._is_boolean:
+            raise TraceError("it adds truth values")
         return self._combine(operator.add, other)
 
     def sub(self, other: Operand) -> Symbol:
         return self._combine(operator.sub, other)
 
     def mul(self, other: Operand) -> Symbol:
-        return self._combine(operator.mul, other)
+        product = self._combine(operator.mul, other)
+        product._is_boolean = self._is_boolean and self._lift(other)._is_boolean
+        return product
 
     def div(self, other: Operand) -> Symbol:
         return self * (self._lift(other).reciprocal() if _is_array(other) else 1 / other)
@@ -103,18 +129,19 @@ class Symbol:
     def pow(self, exponent: int) -> Symbol:
         if not isinstance(exponent, int) or exponent < 1:
             raise TraceError(f"it raises to the power {exponent}")
-        return reduce(operator.mul, [self] * exponent)
+        return reduce(operator.mul, [self] * exponent, self.ones_like())
 
     def lt(self, other: Operand) -> Symbol:
         """A truth value is 1 or 0."""
-        return self._combine(lambda a, b: select(b - a, ONE, ZERO), other)
+        result = self._combine(lambda a, b: select(b - a, ONE, ZERO), other)
+        result._is_boolean = True
+        return result
 
     def gt(self, other: Operand) -> Symbol:
         return self._lift(other).lt(self)
 
-    def where(self, if_true: Operand, otherwise: Operand, /) -> Symbol:
-        """This is `torch.where`, whose first argument is the condition."""
-        return self._combine(select, if_true, otherwise)
+    def where(self, condition: Symbol, other: Operand) -> Symbol:
+        return condition._combine(select, self, other)
 
     __add__ = __radd__ = add
     __mul__ = __rmul__ = mul
@@ -125,6 +152,19 @@ class Symbol:
 
     def __rtruediv__(self, other: Operand) -> Symbol:
         return self.reciprocal() * other
+
+    __iadd__, __isub__, __imul__ = _in_place(add), _in_place(sub), _in_place(mul)
+    __itruediv__, __ipow__ = _in_place(div), _in_place(pow)
+
+    def _overwritten_by(self, result: Symbol) -> Symbol:
+        """An operation in place is traced as any other, provided that only its result is used."""
+        self._memory.is_overwritten = True
+        return result
+
+    def __eq__(self, other: object) -> bool:
+        raise TraceError("it tests values for equality")
+
+    __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
         raise TraceError("it branches on the values of a tensor")
@@ -162,7 +202,8 @@ class Symbol:
         return self * self
 
     def silu(self, inplace: bool = False) -> Symbol:
-        return self * self.sigmoid()
+        result = self * self.sigmoid()
+        return self._overwritten_by(result) if inplace else result
 
     def zeros_like(self) -> Symbol:
         return self * 0
@@ -182,7 +223,8 @@ class Symbol:
             return torch.dropout(call.pairs.vectors.new_ones(call.pairs.n_atoms, width), p, True)
 
         mask = Source(self.inputs.add(Extent.ATOMS, width, draw), Place.ATOM)
-        return self * self._with(self.recorder.loads(mask, self.terms.shape, self.n_channels))
+        result = self * self._with(self.recorder.loads(mask, self.terms.shape, self.n_channels))
+        return self._overwritten_by(result) if inplace else result
 
     # Shapes
 
@@ -203,7 +245,9 @@ class Symbol:
             index[-1] = slice(start // split.n_channels, stop // split.n_channels)
         else:
             split = self._unrolled()
-        return split._with(split.terms[tuple(index)])
+        view = split._with(split.terms[tuple(index)])
+        view._memory, view._is_boolean = self._memory, self._is_boolean
+        return view
 
     def chunk(self, chunks: int, dim: int) -> list[Symbol]:
         axis = self._axis(dim)
@@ -237,7 +281,7 @@ class Symbol:
         axis = dim % (symbols[0].terms.ndim + 1)
         return Symbol.cat([each[*[slice(None)] * axis, None] for each in symbols], axis)
 
-    def cross(self, other: Symbol, dim: int = -1) -> Symbol:
+    def linalg_cross(self, other: Symbol, dim: int = -1) -> Symbol:
         a, b = self.unbind(dim), other.unbind(dim)
         return Symbol.stack([a[k - 2] * b[k - 1] - a[k - 1] * b[k - 2] for k in range(3)], dim)
 
@@ -250,7 +294,7 @@ class Symbol:
         shape, recorder = self.terms.shape[:-1], self.recorder
         if self.extent is Extent.ATOMS:
             precision = autocast_dtype(self.device) if self.dtype == torch.float32 else None
-            product = recorder.multiply(self.stored(), self.inputs.weight(weight), n_in, precision)
+            product = recorder.multiply(self.store(), self.inputs.weight(weight), n_in, precision)
             terms = recorder.loads(Source(product, Place.ATOM), (*shape, 1), n_out)
             result = self._with(terms, n_out)
         else:
@@ -267,7 +311,11 @@ class Symbol:
     # Broadcasting
 
     def _with(self, terms: Terms, n_channels: int | None = None) -> Symbol:
-        return replace(self, terms=terms, n_channels=n_channels or self.n_channels)
+        return Symbol(self.recorder, self.inputs, self.extent, terms, n_channels or self.n_channels)
+
+    @property
+    def _last_length(self) -> int:
+        return self.row_shape[-1] if self.row_shape else 1
 
     def _axis(self, dim: int) -> int:
         if (axis := dim % self.terms.ndim) == 0:
@@ -316,24 +364,28 @@ class Symbol:
         if len(kinds) > 1:
             raise TraceError("it broadcasts along the axis of the atoms or the pairs")
 
-        wide = [x for x in symbols if x.n_channels > 1 or x.row_shape[-1:] > (1,)]
-        n_channels = math.gcd(*(each.n_channels for each in wide)) or 1
+        lengths = {x._last_length for x in symbols} - {1}
+        if len(lengths) > 1:
+            raise TraceError(f"it broadcasts last axes of the lengths {sorted(lengths)}")
+        n_channels = math.gcd(*(x.n_channels for x in symbols if x._last_length > 1)) or 1
         # One number that all channels share can be loaded only from a pair's row.
-        shared = [x for x in symbols if x not in wide and x.has_loads()]
-        if any(each.extent is not Extent.PAIRS for each in shared):
+        narrow = [x for x in symbols if x._last_length == 1 and x.has_loads()]
+        if any(each.extent is not Extent.PAIRS for each in narrow):
             n_channels = 1
 
         def entries(symbol: Symbol) -> Terms:
-            if symbol in wide:
+            if symbol._last_length > 1:
                 return symbol._with_channels(n_channels).terms
-            return self.recorder.store_on_pairs(symbol.terms) if n_channels > 1 else symbol.terms
+            if n_channels > 1 and symbol.has_loads():
+                return self.recorder.store_on_pairs(symbol.terms)
+            return symbol.terms
 
         terms = np.frompyfunc(formula, len(symbols), 1)(*map(entries, symbols))
         return model._with(terms, n_channels)
 
     # This comes last, since it hides the built-in name from the annotations above.
     def float(self) -> Symbol:
-        return self
+        return self._with(self.terms) if self._is_boolean else self
 
 
 def _is_array(operand: object) -> bool:

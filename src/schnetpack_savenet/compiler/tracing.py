@@ -71,10 +71,12 @@ def trace(
         arguments: examples, of which only the shapes count.
         n_directions: 2 if each pair that a kernel visits also stands for its reverse, else 1.
     """
-    symbolic = _SymbolicPairs(Inputs(modules, pairs.vectors), pairs, n_directions)
-    returned = function(symbolic, *(symbolic.argument(*each) for each in enumerate(arguments)))
+    with torch.enable_grad():  # A symbol can then tell when the function turns them off.
+        symbolic = _SymbolicPairs(Inputs(modules, pairs.vectors), pairs, n_directions)
+        stand_ins = [symbolic.argument(number, each) for number, each in enumerate(arguments)]
+        returned = function(symbolic, *stand_ins)
     symbols = returned if isinstance(returned, tuple) else (returned,)
-    results, fetches = [each.stored() for each in symbols], symbolic.inputs.fetches
+    results, fetches = [each.store() for each in symbols], symbolic.inputs.fetches
     graph = symbolic.recorder.finish(list(fetches), results)
     return Trace(
         graph,
@@ -125,15 +127,17 @@ class _SymbolicPairs:
             raise TraceError(f"it adds messages of {messages.row_shape} to {onto.row_shape}")
         if onto is not None and not onto.has_loads():
             return onto + self.sum(messages)
-        start = None if onto is None else onto.stored()
+        start = None if onto is None else onto.store()
         total = self.recorder.sum_over_pairs(messages.terms, messages.n_channels, start)
         return self._on_atoms(total, messages.row_shape)
 
     def evaluate(self, function: Callable[[Any], Any]) -> Symbol:
-        """What cannot be traced is left to torch, and becomes an input."""
+        """A module that cannot be traced is left to torch, and its result becomes an input."""
         try:
             traced: Symbol = function(self.distances)
         except (TypeError, AttributeError, RuntimeError):
+            if not isinstance(function, nn.Module):  # It might mean something else by then.
+                raise
             return self._input_on_pairs((), lambda call: function(call.distances))
         return traced
 
@@ -159,6 +163,8 @@ class _SymbolicPairs:
     def _expand_by_torch(
         self, table: Table, basis: Callable[..., Tensor], more: Sequence[Symbol]
     ) -> "_Expansion":
+        if any(self._pair_arguments[each][1].is_odd for each in more):
+            raise TraceError("its radial basis differs between the two directions of a pair")
         numbers = [self._pair_arguments[each][0] for each in more]
         dtype, device = self.inputs.dtype, self.inputs.device
         with torch.no_grad():  # Only the number of functions is wanted.
@@ -190,7 +196,7 @@ class _SymbolicPairs:
     def _at_ends(self, features: Symbol, ends: tuple[int, int]) -> Symbol:
         """`ends` says which end, 0 for i and 1 for j, a pair and its reverse read."""
         if features.has_loads():
-            source = Source(features.stored(), Place.ENDS, span=2)
+            source = Source(features.store(), Place.ENDS, span=2)
             shape, row = features.terms.shape, source.value.size.factor
             directions = [
                 self.recorder.loads(source, shape, features.n_channels, start=end * row)
@@ -198,7 +204,8 @@ class _SymbolicPairs:
             ]
         else:
             directions = [features.terms] * self._n_directions
-        return replace(features, extent=Extent.PAIRS, terms=np.concatenate(directions))
+        terms = np.concatenate(directions)
+        return Symbol(self.recorder, self.inputs, Extent.PAIRS, terms, features.n_channels)
 
 
 @dataclass(frozen=True)

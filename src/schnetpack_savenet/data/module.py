@@ -15,6 +15,7 @@ from schnetpack.datasets import QM9
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
+from ..protocols import HasReferences
 from . import qm9
 from .cache import Batch
 from .database import Database
@@ -228,6 +229,16 @@ class CachedDataModule(LightningDataModule):
             for settings in removals:
                 remove_offsets(settings, batch)
             yield batch
+
+    def fit_references(self, head: HasReferences) -> None:
+        """Fit a head's references to the training labels, and its scale to what they leave."""
+        name = head.output_key
+        prior = self.database.atomrefs.get(name)
+        head.references, spread = fit_elements(
+            lambda: self.scan([name], with_offsets=False), name, head.weights, prior
+        )
+        # With fewer structures than elements the fit is perfect, and says nothing of the scale.
+        head.scale.fill_(spread if spread > 1e-9 else 1.0)
 
     def training_labels(self) -> list[str]:
         """Return the labels that at least one training structure has."""

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from ..io.bonds import HAS_BONDS, canonical_smiles, stated_bonds
 from ..io.database import ASSIGNED, N_TEST, REPORT, database_writer
-from ..io.electronic import CHARGE
+from ..io.electronic import CHARGE, MULTIPLICITY, state_of
 from ..io.partitions import Partitions, SplitField
 from ..io.table import Table
 from .database import Database
@@ -87,19 +87,25 @@ class SmilesData(ImportedData):
         if split.is_given:
             table.column(self.split_column, [], "splits", "split")
         labels = table.numbers(table.target_column(self.property_name, self.target_column))
-        rows = tqdm(table.cells(), file.name, len(labels), leave=False, delay=2)
+        rows = tqdm(table.cells(), file.name, len(labels), leave=False, delay=2, disable=None)
         for (number, cells), label in zip(rows, labels, strict=True):
             if label is None:
                 continue
             try:
                 atoms = table.molecule(cells)
-                part = split.part_of(dict(zip(table.columns, cells, strict=False)))
+                fields = dict(zip(table.columns, cells, strict=False))
+                part = split.part_of(fields)
+                stated = {name: text for name, text in fields.items() if text.strip()}
+                multiplicity = state_of(atoms, stated | atoms.info, CHARGE).multiplicity
             except ValueError as error:
                 raise ValueError(f"{file}, row {number}: {error}") from None
             data = {self.property_name: np.array([label]), **stated_bonds(atoms)}
             if charge := atoms.info[CHARGE]:
                 data[CHARGE] = np.array([float(charge)])
                 metadata["_property_unit_dict"][CHARGE] = "e"
+            if multiplicity:
+                data[MULTIPLICITY] = np.array([float(multiplicity)])
+                metadata["_property_unit_dict"][MULTIPLICITY] = ""
             database.write(atoms, data=data)
             partitions.add(canonical_smiles(atoms.info["smiles"]).encode(), part)
         return len(labels) - labels.count(None), labels.count(None)

@@ -1,5 +1,7 @@
 """This head looks at the molecule as a whole."""
 
+import math
+
 import torch
 from schnetpack import properties
 from torch import Tensor, nn
@@ -29,13 +31,12 @@ class PooledHead(ScalarHead):
         self.atomwise = nn.Sequential(nn.Linear(n_in, n_hidden), nn.SiLU())
         self.mlp = perceptron(3 * n_hidden, n_hidden, n_hidden, 1)
 
-    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        n_atoms = inputs[properties.n_atoms]
+    def learned(self, inputs: dict[str, Tensor]) -> Tensor:
+        """Return for each atom the number of its whole structure, so that their mean is that."""
         with full_precision(s := inputs[SCALARS]):
             features = self.atomwise(s)
             sums = sum_per_structure(inputs, features)
-            pooled = [sums / n_atoms[:, None], sums / _TYPICAL, max_per_structure(inputs, features)]
-            learned = self.mlp(torch.cat(pooled, dim=1)).squeeze(1).double()
-        reference = sum_per_structure(inputs, self.references[inputs[properties.Z]]) / n_atoms
-        inputs[self.output_key] = reference + self.scale * learned / _TYPICAL**0.5
-        return inputs
+            means = sums / inputs[properties.n_atoms][:, None]
+            pooled = torch.cat([means, sums / _TYPICAL, max_per_structure(inputs, features)], dim=1)
+            values: Tensor = self.mlp(pooled)
+        return values.squeeze(1).double()[inputs[properties.idx_m]] / math.sqrt(_TYPICAL)

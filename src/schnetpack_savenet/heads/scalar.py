@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..compiler import full_precision
 from ..data.module import CachedDataModule
-from ..data.statistics import each_atom, fit_elements, mean_over_atoms
+from ..data.statistics import each_atom, mean_over_atoms
 from ..io.limits import N_ELEMENTS
 from ..keys import SCALARS, per_atom_key
 from ..perceptron import perceptron
@@ -59,19 +59,18 @@ class ScalarHead(Transform):
                 f"{type(self).__name__} fits its references through a CachedDataModule, but got "
                 f"{type(data).__name__}; train with schnetpack_savenet.Trainer"
             )
-        name = self.output_key
-        prior = data.database.atomrefs.get(name)
-        self.references, spread = fit_elements(
-            lambda: data.scan([name], with_offsets=False), name, self.weights, prior
-        )
-        # With fewer structures than elements the fit is perfect, and says nothing of the scale.
-        self.scale.fill_(spread if spread > 1e-9 else 1.0)
+        data.fit_references(self)
+
+    def learned(self, inputs: dict[str, Tensor]) -> Tensor:
+        """Return the perceptron's number for each atom, (n_atoms,)."""
+        with full_precision(s := inputs[SCALARS]):
+            values: Tensor = self.mlp(s)
+        return values.squeeze(1).double()
 
     def shares(self, inputs: dict[str, Tensor]) -> Tensor:
         """Return what each atom adds to the result, (n_atoms,)."""
-        with full_precision(s := inputs[SCALARS]):
-            learned = self.mlp(s).squeeze(1).double()
-        return (self.references[inputs[properties.Z]] + self.scale * learned) * self.weights(inputs)
+        references = self.references[inputs[properties.Z]]
+        return (references + self.scale * self.learned(inputs)) * self.weights(inputs)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         shares = inputs[per_atom_key(self.output_key)] = self.shares(inputs)

@@ -200,7 +200,7 @@ def read(path: str | os.PathLike[str]) -> ModelFile:
 def load(
     path: str | os.PathLike[str],
     trusted: Collection[type] = (),
-    how_to_trust: str = "import it and pass trusted=[TheClass]",
+    how_to_trust: str = "import it and pass trusted=[TheClass], or give --trusted its.Name",
 ) -> tuple[Description, NeuralNetworkPotential]:
     """Return the description and the trained model from any file that `read` takes.
 

@@ -16,6 +16,7 @@ WEIGHTED = "weighted_labels"  # the labels that have a weight in some row
 N_TEST = "n_test"  # so many of the last rows came from test files
 ASSIGNED = "assigned_rows"  # for "train", "val" and "test", the rows that their file puts there
 TWINS = "twins"  # groups of rows that hold the same structure
+NO_GEOMETRY = "no_geometry"  # why some row is no whole structure in space, if one is not
 REPORT = "import_report"  # what the import said
 
 

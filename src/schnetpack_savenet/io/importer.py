@@ -25,6 +25,7 @@ from .database import (
     ASSIGNED,
     ISOLATED,
     N_TEST,
+    NO_GEOMETRY,
     REPORT,
     TWINS,
     WEIGHTED,
@@ -63,6 +64,7 @@ class Import:
         self.elements: set[int] = set()
         self.keys: set[str] = set()  # of the rows' data
         self.references: dict[int, float] = {}
+        self._no_geometry: str | None = None
         self._has_bonds = True  # on every frame
         self._census, self._frame_numbers = Census(), array("i")
         self._for_training, self._assignments, self._twins = for_training, Assignments(), Twins()
@@ -146,6 +148,7 @@ class Import:
             if spatial := sorted(reading.labels.keys() - {ENERGY.name}):
                 raise ValueError(f"its {spatial[0]} cannot be learnt, since {fault}")
             report.n_graphs += 1
+            self._no_geometry = self._no_geometry or f"in {report.path}, frame {number}, {fault}"
         if is_first_energy:  # A database's references are in the unit of its energies.
             key, unit = reading.sources[ENERGY.name]
             for element, energy in frame.references.get(key, {}).items():
@@ -263,6 +266,7 @@ class Import:
             WEIGHTED: [label.key for label in IMPORTED if weight_key(label.key) in self.keys],
             N_TEST: n_test,
             HAS_BONDS: self._has_bonds,
+            NO_GEOMETRY: self._no_geometry,
         }
 
 

@@ -42,8 +42,8 @@ class NBodyData(GeneratedData):
         sizes = [options.get(f"num_{part}") for part in ("train", "val", "test")]
         if not all(isinstance(size, int) and size > 0 for size in [*sizes, horizon]):
             raise ValueError(f"the sizes {sizes} and the horizon {horizon} must be counts above 0")
-        if lead_in < 0:
-            raise ValueError(f"lead_in is {lead_in}, expected 0 or more")
+        if lead_in < 0 or 0 < lead_in < _N_AGES - 1:
+            raise ValueError(f"lead_in is {lead_in}, expected 0, or at least {_N_AGES - 1}")
         self.lead_in = lead_in
         self.task, self.seed, self.horizon = task, seed, horizon
         self.n_samples = sum(sizes)  # type: ignore[arg-type]

@@ -6,5 +6,14 @@
     network.py              the encoder, which puts them together
     decoder.py              the decoder for vectors
 
-All of it is plain torch. The fused kernels are traced from the same code.
+All of it is plain torch, and the fused kernels are traced from the same code. It reaches from one
+atom to another only through `pairs`, in which atom j sends to atom i:
+
+    pairs.vectors, pairs.distances      c_j - c_i, and its length
+    pairs.at_sender(x)                  x[j]
+    pairs.at_receiver(x)                x[i]
+    pairs.sum(e, onto=x)                x[i] plus the sum of e over the pairs of i
+    pairs.evaluate(f), pairs.expand(f)  f(distances), for one function and for a basis
+
+docs/model.md lists where the code departs from the paper.
 """

@@ -44,7 +44,7 @@ def atomwise(
         epsilon: what goes under the root of each norm.
     """
     phi_m, phi_v = mlp(torch.cat([s, norm(u, epsilon)], dim=1)).chunk(2, dim=1)
-    # The paper gates first and activates after. Here the activation reuses the norm above.
+    # The paper has VA(phi_v u). This is phi_v VA(u), whose sigmoid sees the norm above.
     activated = u if bias is None else vector_activation(u, bias, epsilon)
     return phi_m, phi_v[:, None] * activated
 
@@ -61,10 +61,11 @@ class Layer(nn.Module):
     """This is one layer of the encoder.
 
     Attributes:
-        message: phi_s, phi_d and phi_v of Eq. 5, side by side.
-        filter: eta_s, eta_d and eta_r of Eq. 5, side by side.
+        message: phi_s, phi_d and phi_v of Eq. 5, which share their hidden layer.
+        filter: phi_r, which gives eta_s, eta_d and eta_r of Eq. 5. It is linear and has no bias, so
+            that they vanish at the cutoff.
         mix: phi_vu of Eq. 6.
-        gates: phi_m and phi_v of Eq. 6, side by side.
+        gates: phi_m and phi_v of Eq. 6, which share their hidden layer.
         activation_bias: b of Eq. 3, or None.
     """
 

@@ -6,7 +6,7 @@ import torch
 from schnetpack import properties
 from torch import Tensor, nn
 
-from ..compiler import BACKENDS, Compiled, Pairs, full_precision
+from ..compiler import BACKENDS, Compiled, Pairs, full_precision, has_hooks
 from ..io.limits import N_ELEMENTS
 from ..keys import PROGRESS, SCALARS, SUMMED_GRADIENTS, VECTORS
 from ..protocols import Needs
@@ -91,7 +91,7 @@ class SaVeNet(nn.Module):
         self.direction_noise = DirectionNoise(n_atom_basis, direction_noise)
         self.extras = ExtraInputs(n_atom_basis, n_rbf, **extra_inputs or {})
         n_frame = (3 if chiral else 2) + self.extras.n_pair_vectors
-        self.frame_map = nn.Linear(n_frame, n_atom_basis, bias=False)  # phi_b of Eq. 5
+        self.frame_map = nn.Linear(n_frame, n_atom_basis, bias=False)  # phi_b, for all layers
         self.layers = nn.ModuleList(
             Layer(n_atom_basis, n_rbf, vector_activation, vector_dropout, norm_epsilon)
             for _ in range(n_interactions)
@@ -175,7 +175,7 @@ class SaVeNet(nn.Module):
         pays_off = numbers.is_cpu and len(numbers) > N_ELEMENTS and self.backend != "torch"
         if not pays_off or self.electronic_embeddings or self.extras.scalars is not None:
             return None
-        if self._compiled_encode.has_hooks():  # They expect a row for each atom.
+        if has_hooks(self):  # They expect a row for each atom.
             return None
         elements, kinds = numbers.unique(return_inverse=True)
         phi: Tensor = self.layers.get_submodule("0.message")(self.embedding(elements))

@@ -13,7 +13,7 @@ from ..data.dataset import Partition
 from ..data.module import CachedDataModule
 from ..heads.stock import all_quantities
 from ..inference.model_file import Description
-from ..io.database import ISOLATED
+from ..io.database import ISOLATED, NO_GEOMETRY
 from ..io.labels import ENERGY
 from ..io.limits import N_ELEMENTS
 from ..protocols import AdaptsToData, follows, needs_of
@@ -113,6 +113,8 @@ def adapt_representation(
     net, database = model.representation, data.database
     if model.required_derivatives and (reason := needs_of(net).why_no_derivatives):
         raise ValueError(f"{reason}, or set globals.forces_weight=0")
+    if needs_of(net).neighbor_list and (fault := database.metadata.get(NO_GEOMETRY)):
+        raise ValueError(f"{type(net).__name__} learns from positions, but {fault}")
     if follows(net, AdaptsToData):
         architecture["representation"] |= net.adapt(database.has_bonds, database.distance_unit)
 

@@ -32,6 +32,7 @@ class FinishedTask:
         return self._file.build()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # SchNetPack's task needs outputs and an optimiser, though this one will never train.
         return AtomisticTask, (self._file.as_pickled_model(), [], torch.optim.Adam, {"lr": 0.0})
 
     def save_model(self, path: str, do_postprocessing: bool | None = None) -> None:

@@ -12,6 +12,7 @@ import torch
 from schnetpack import properties
 from schnetpack.model import NeuralNetworkPotential
 from schnetpack.task import AtomisticTask, UnsupervisedModelOutput
+from schnetpack.transform import Transform
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -23,7 +24,7 @@ from ..inference.architecture import portable
 from ..inference.model_file import Description, ModelFile
 from ..keys import PROGRESS
 from ..migrations import upgrade_weights
-from ..protocols import needs_of
+from ..protocols import HasReferences, follows, needs_of
 from ..replay import graph
 from ..replay.padding import replayable
 from .comparison import Comparison
@@ -119,6 +120,17 @@ class Task(AtomisticTask):
         adapt_representation(self.model, self.architecture, data)
         self.description = describe(self.model, self.architecture, self._targets, data)
         self.model.initialize_transforms(data)
+        for head in self.model.output_modules:
+            # SchNetPack has just called `datamodule` of each `Transform` that has one of its own.
+            fits_itself = (
+                isinstance(head, Transform) and type(head).datamodule is not Transform.datamodule
+            )
+            if (
+                not fits_itself
+                and follows(head, HasReferences)
+                and head.output_key in self._targets
+            ):
+                data.fit_references(head)
         if parent:
             self.description = parent.hand_over(self.model, self.description, data)
         self.averaged = copy.deepcopy(self.model).requires_grad_(False)
