@@ -56,10 +56,19 @@ def needs_of(representation: nn.Module) -> Needs:
     return representation.needs if follows(representation, HasNeeds) else Needs()
 
 
+@dataclass(frozen=True)
+class DataSummary:
+    """This is what a representation may ask about the training set."""
+
+    has_bonds: bool  # whether every structure states them
+    is_periodic: bool  # whether any is
+    distance_unit: str
+
+
 class AdaptsToData(Protocol):
     """This representation has settings that the training data decide."""
 
-    def adapt(self, has_bonds: bool, distance_unit: str) -> dict[str, Any]:
+    def adapt(self, data: DataSummary) -> dict[str, Any]:
         """Settle them, and return the constructor's arguments that the model file must record."""
 
 
@@ -130,6 +139,19 @@ class HasReferences(Protocol):
         """Return how much each atom counts, (n_atoms,)."""
 
     def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]: ...
+
+
+class HasRange(Protocol):
+    """This head treats structures outside its training set apart, so it must see a teacher's."""
+
+    def widen_range(self, batch: dict[str, Tensor]) -> None:
+        """Take note of structures that will be trained on. The batch has their pair vectors."""
+
+
+class Inherits(Protocol):
+    """In fine-tuning, this head takes more from the parent's than weights and references."""
+
+    def inherit(self, parent: nn.Module) -> None: ...
 
 
 class KnowsIsolatedAtoms(Protocol):

@@ -95,8 +95,10 @@ def test_a_layer_takes_six_kernels_and_stores_no_channels_for_a_pair(graphs):
     assert sum(size.factor for size in sizes if size.extent is Extent.PAIRS) <= 15
 
 
-@pytest.mark.parametrize("options", [{"chiral": True}, {"frame": "centroid"}])
-def test_other_frames(options):
+@pytest.mark.parametrize(
+    "options", [{"chiral": True}, {"frame": "centroid"}, {"moments": True, "max_degree": 4}]
+)
+def test_other_frames_and_the_moment(options):
     assert_matches_definition(network(**options), batch_of([cluster(0, 6), cluster(1, 3)]))
 
 

@@ -9,6 +9,7 @@ from ase.build import bulk
 from conftest import configure
 from models import CUTOFF, batch_of, cluster, randomize, rattled
 from schnetpack import nn as snn
+from scipy.special import eval_legendre
 
 from schnetpack_savenet import GradedRBF, SaVeNet
 from schnetpack_savenet.keys import PROGRESS
@@ -47,8 +48,26 @@ def by_the_equations(model, atoms, gamma):
     v = gamma * np.stack(  # Eq. 2
         [np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)], axis=1
     )
+    if model.spectrum is not None:  # by the addition theorem, where the model has harmonics
+        spectra = []
+        for i in range(n):
+            others = np.delete(np.arange(n), i)
+            r = np.linalg.norm(c[others] - c[i], axis=1, keepdims=True)
+            basis = np.sin(w["radial_basis.freqs"] * r) / r * envelope(r)
+            phi = s[others] @ w["spectrum.message.weight"].T + w["spectrum.message.bias"]
+            weights = np.split(phi * (basis @ w["spectrum.filter.weight"].T), 4, axis=1)
+            cosines = (c[others] - c[i]) / r @ ((c[others] - c[i]) / r).T
+            mixed = [each @ w[f"spectrum.mixes.{k}.weight"].T for k, each in enumerate(weights)]
+            squares = [
+                np.einsum("jc,jk,kc->c", each, eval_legendre(degree, cosines), each)
+                for degree, each in enumerate(mixed, 3)
+            ]
+            spectra.append(np.sqrt(np.concatenate(squares) + model.spectrum.epsilon))
+        s = s + np.array(spectra) @ w["spectrum.out.weight"].T
     for layer in (f"layers.{k}" for k in range(model.n_interactions)):
         new_s, new_v = s.copy(), v.copy()
+        has_moment = f"{layer}.mix_moment.weight" in w
+        moment, n_terms = np.zeros((n, 3, 3, s.shape[1])), 4 if has_moment else 3
         for i in range(n):
             weights = envelope(np.linalg.norm(c - c[i], axis=1))
             m = c.mean(axis=0) if model.frame == "centroid" else weights @ c / weights.sum()
@@ -57,8 +76,11 @@ def by_the_equations(model, atoms, gamma):
                 d, t = (c[i] - c[j]) / r, np.cross(c[i] - m, c[j] - m)  # Eq. 1
                 beta = [d, t, np.cross(d, t)] if model.chiral else [d, np.cross(d, t)]
                 basis = np.sin(w["radial_basis.freqs"] * r) / r * envelope(r)
-                eta_s, eta_d, eta_r = np.split(w[f"{layer}.filter.weight"] @ basis, 3)
-                phi_s, phi_d, phi_v = np.split(mlp(f"{layer}.message", s[j]), 3)
+                eta_s, eta_d, eta_r, *eta_t = np.split(w[f"{layer}.filter.weight"] @ basis, n_terms)
+                phi_s, phi_d, phi_v, *phi_t = np.split(mlp(f"{layer}.message", s[j]), n_terms)
+                if has_moment:  # as a matrix, where the model has five harmonics
+                    traceless = np.sqrt(3) * (np.outer(d, d) - np.eye(3) / 3)
+                    moment[i] += traceless[:, :, None] * phi_t[0] * eta_t[0]
                 phi_b = (w["frame_map.weight"] @ np.array(beta)).T
                 new_s[i] += phi_s * eta_s  # Eq. 4 and 5
                 new_v[i] += phi_b * phi_d * eta_d + v[j] * phi_v * eta_r / np.sqrt(3)
@@ -66,7 +88,15 @@ def by_the_equations(model, atoms, gamma):
         for i in range(n):  # Eq. 6
             u = v[i] @ w[f"{layer}.mix.weight"].T
             norm = np.sqrt((u**2).sum(axis=0) + model.layers[0].epsilon)
-            a, g = np.split(mlp(f"{layer}.gates", np.concatenate([s[i], norm])), 2)
+            invariants = [s[i], norm]
+            if has_moment:
+                t = moment[i] @ w[f"{layer}.mix_moment.weight"].T
+                partner = v[i] @ w[f"{layer}.mix_partner.weight"].T
+                size = np.sqrt((t**2).sum(axis=(0, 1)) / 2 + model.layers[0].epsilon)
+                invariants += [size, (u * partner).sum(axis=0)]
+            a, g, *g_t = np.split(mlp(f"{layer}.gates", np.concatenate(invariants)), n_terms - 1)
+            if has_moment:
+                v[i] += g_t[0] * np.einsum("abc,bc->ac", t, partner)
             if f"{layer}.activation_bias" in w:
                 u = u * sigmoid(norm + w[f"{layer}.activation_bias"])  # Eq. 3
             s[i] += a
@@ -82,6 +112,8 @@ def by_the_equations(model, atoms, gamma):
         {"frame": "centroid", "chiral": True},
         {"chiral": True, "vector_activation": False},
         {"norm_epsilon": 1.0},
+        {"moments": True},
+        {"moments": True, "max_degree": 6},
     ],
 )
 @pytest.mark.parametrize("gamma", [0.0, 0.3])
@@ -244,12 +276,11 @@ def test_a_new_term_in_a_layer_reaches_the_kernels():
     class WithProjection(Layer):
         """Its scalars also get each neighbour's vectors, projected on the pair's direction."""
 
-        def interact(self, s, v, phi, geometry):
+        def interact(self, s, v, phis, etas, geometry):
             pairs = geometry.pairs
-            eta = self.filter(geometry.basis).chunk(3, dim=1)[0]
             projection = (pairs.at_sender(v) * geometry.phi_b).sum(dim=1)
-            s, v = super().interact(s, v, phi, geometry)
-            return pairs.sum(projection * eta, onto=s), v
+            s, v = super().interact(s, v, phis, etas, geometry)
+            return pairs.sum(projection * etas[0], onto=s), v
 
     model, frames = savenet(backend="fused").double(), [cluster(0, 9)]
     before = represent(model, frames)

@@ -16,7 +16,7 @@ from ..data.fields import COUNTS, LINKS, MEMBERS, OVERLAPS, SIZES, ReceptiveFiel
 from ..io.bonds import HYDROGENS
 from ..io.limits import N_ELEMENTS
 from ..keys import SCALARS
-from ..protocols import Needs
+from ..protocols import DataSummary, Needs
 from ..units import to_ase
 from .batch import Fields, Level
 from .contractions import BY_ORDER, CONTRACTIONS
@@ -127,15 +127,15 @@ class CCN(nn.Module):
     def embedding_width(self) -> int:
         return self.n_channels
 
-    def adapt(self, has_bonds: bool, distance_unit: str) -> dict[str, Any]:
+    def adapt(self, data: DataSummary) -> dict[str, Any]:
         """Settle where the bonds come from in training, so that they always come from there."""
-        if to_ase(distance_unit) != 1:
+        if to_ase(data.distance_unit) != 1:
             raise ValueError(
-                f"a CCN needs positions in Å, not {distance_unit}; set data.distance_unit=Ang"
+                f"a CCN needs positions in Å, not {data.distance_unit}; set data.distance_unit=Ang"
             )
         if self.fields.bonds != "auto":
             return {}
-        self.fields.bonds = "given" if has_bonds else "radii"
+        self.fields.bonds = "given" if data.has_bonds else "radii"
         return {"bonds": self.fields.bonds}
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:

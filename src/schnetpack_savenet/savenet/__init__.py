@@ -3,6 +3,7 @@
     frame.py     Eq. 1      the vectors that describe a pair of atoms
     noise.py     Eq. 2      direction noise
     layer.py     Eq. 3-6    vector activation, the interaction and the atom-wise block
+    moment.py, angular.py   options beyond the paper: higher degrees, for force fields
     network.py              the encoder, which puts them together
     decoder.py              the decoder for vectors
 

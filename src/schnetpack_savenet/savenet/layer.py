@@ -4,6 +4,7 @@ Each atom has C scalars `s`, of shape (n_atoms, C), and C vectors `v`, of shape 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -18,7 +19,8 @@ from ..perceptron import perceptron
 NORM_EPSILON = 1e-4
 # The paper leaves the neighbour's vectors unscaled in Eq. 5; see docs/model.md.
 _NEIGHBOR_SCALE = 1 / math.sqrt(3)
-_NAMES = "hidden", "activation", "out"
+# A perceptron's modules have these names in a model file.
+NAMES = "hidden", "activation", "out"
 
 
 def norm(v: Tensor, epsilon: float) -> Tensor:
@@ -69,34 +71,50 @@ class Layer(nn.Module):
         activation_bias: b of Eq. 3, or None.
     """
 
+    n_terms = 3  # in the messages of Eq. 5, each with a phi and an eta
+
     def __init__(
         self, n_channels: int, n_rbf: int, has_activation: bool, dropout: float, epsilon: float
     ) -> None:
         super().__init__()
         self.dropout, self.epsilon = dropout, epsilon
-        self.message = perceptron(n_channels, n_channels, 3 * n_channels, names=_NAMES)
-        self.filter = nn.Linear(n_rbf, 3 * n_channels, bias=False)
+        self.message = perceptron(n_channels, n_channels, self.n_terms * n_channels, names=NAMES)
+        self.filter = nn.Linear(n_rbf, self.n_terms * n_channels, bias=False)
         self.mix = nn.Linear(n_channels, n_channels, bias=False)
-        self.gates = perceptron(2 * n_channels, n_channels, 2 * n_channels, names=_NAMES)
+        self.gates = perceptron(2 * n_channels, n_channels, 2 * n_channels, names=NAMES)
         self.activation_bias = nn.Parameter(torch.zeros(n_channels)) if has_activation else None
 
     def forward(
         self, s: Tensor, v: Tensor, geometry: Geometry, phi: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Return the next scalars and vectors. `phi` is `message(s)`, if the caller has it."""
-        if phi is None:
-            phi = self.message(s)
-        s, v = self.interact(s, v, phi, geometry)
+        phis, etas = self.factors(s, geometry, phi)
+        s, v = self.interact(s, v, phis, etas, geometry)
         return self.update(s, v)
 
+    def factors(
+        self, s: Tensor, geometry: Geometry, phi: Tensor | None
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """Return the factors of Eq. 5: each phi(s_j), and each eta(r_ij), of shape (n_pairs, C)."""
+        if phi is None:
+            phi = self.message(s)
+        with full_precision(s):
+            eta = self.filter(geometry.basis)
+        phi_j = geometry.pairs.at_sender(phi)
+        return phi_j.chunk(self.n_terms, dim=1), eta.chunk(self.n_terms, dim=1)
+
     def interact(
-        self, s: Tensor, v: Tensor, phi: Tensor, geometry: Geometry
+        self,
+        s: Tensor,
+        v: Tensor,
+        phis: Sequence[Tensor],
+        etas: Sequence[Tensor],
+        geometry: Geometry,
     ) -> tuple[Tensor, Tensor]:
         """Add to each atom i the messages from its neighbours j."""
+        phi_s, phi_d, phi_v = phis
+        eta_s, eta_d, eta_r = etas
         pairs = geometry.pairs
-        phi_s, phi_d, phi_v = pairs.at_sender(phi).chunk(3, dim=1)  # (n_pairs, C) each
-        with full_precision(s):
-            eta_s, eta_d, eta_r = self.filter(geometry.basis).chunk(3, dim=1)
 
         # Eq. 5
         e_s = phi_s * eta_s
@@ -110,7 +128,10 @@ class Layer(nn.Module):
     def update(self, s: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """Add the result of Eq. 6 to each atom's features."""
         delta_s, delta_v = atomwise(s, self.mix(v), self.gates, self.activation_bias, self.epsilon)
-        if self.dropout:  # The three components of a vector are kept or dropped together.
-            kept = functional.dropout(torch.ones_like(s), self.dropout, self.training)
-            delta_v = delta_v * kept[:, None]
-        return s + delta_s, v + delta_v
+        return s + delta_s, v + self.drop_vectors(delta_v)
+
+    def drop_vectors(self, v: Tensor) -> Tensor:
+        """Apply dropout, which keeps or drops the three components of a vector together."""
+        if not self.dropout:
+            return v
+        return v * functional.dropout(torch.ones_like(v[:, :1]), self.dropout, self.training)

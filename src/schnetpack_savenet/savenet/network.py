@@ -1,6 +1,7 @@
 """The encoder embeds the atoms, describes their pairs, and applies the layers in turn."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from schnetpack import properties
@@ -9,11 +10,16 @@ from torch import Tensor, nn
 from ..compiler import BACKENDS, Compiled, Pairs, full_precision, has_hooks
 from ..io.limits import N_ELEMENTS
 from ..keys import PROGRESS, SCALARS, SUMMED_GRADIENTS, VECTORS
-from ..protocols import Needs
+from ..protocols import DataSummary, Needs
+from .angular import PowerSpectrum
 from .extras import ExtraInputs
 from .frame import from_local_centroid, from_structure_centroid, pair_frame
 from .layer import NORM_EPSILON, Geometry, Layer
+from .moment import MomentLayer
 from .noise import NOISY_SHARE, DirectionNoise
+
+# This degree lowers the force error of a bcc metal by a fifth. A molecule gains nothing by it.
+_PERIODIC_DEGREE = 6
 
 
 class SaVeNet(nn.Module):
@@ -39,6 +45,8 @@ class SaVeNet(nn.Module):
         electronic_embeddings: Sequence[nn.Module] | None = None,
         backend: str = "auto",
         extra_inputs: Mapping[str, int] | None = None,
+        moments: bool = False,
+        max_degree: int | str = 2,
     ) -> None:
         """
         Args:
@@ -60,6 +68,9 @@ class SaVeNet(nn.Module):
                 "triton" asks for the GPU's kernels on any device, as Triton's interpreter needs.
             extra_inputs: how many "atom_scalars", "atom_vectors", "pair_scalars" and
                 "pair_vectors" the inputs have, under the keys of `extras`.
+            moments: whether each layer also sums a moment of rank two, which the paper does not.
+            max_degree: above 2, the starting scalars get the neighbours' power spectrum for the
+                degrees from 3 up to this. "auto" is 6 for periodic data, and else 2.
         """
         super().__init__()
         for name, value, choices in [
@@ -92,10 +103,15 @@ class SaVeNet(nn.Module):
         self.extras = ExtraInputs(n_atom_basis, n_rbf, **extra_inputs or {})
         n_frame = (3 if chiral else 2) + self.extras.n_pair_vectors
         self.frame_map = nn.Linear(n_frame, n_atom_basis, bias=False)  # phi_b, for all layers
+        kind = MomentLayer if moments else Layer
         self.layers = nn.ModuleList(
-            Layer(n_atom_basis, n_rbf, vector_activation, vector_dropout, norm_epsilon)
+            kind(n_atom_basis, n_rbf, vector_activation, vector_dropout, norm_epsilon)
             for _ in range(n_interactions)
         )
+        self.spectrum = None
+        self._adapts_degree = max_degree == "auto"
+        if degrees := range(3, 1 + (_PERIODIC_DEGREE if self._adapts_degree else int(max_degree))):
+            self.spectrum = PowerSpectrum(n_atom_basis, n_rbf, degrees, norm_epsilon)
         outside = "embedding", "electronic_embeddings", "direction_noise"
         self._compiled_encode = Compiled(self.encode, untraced=outside)
 
@@ -161,6 +177,8 @@ class SaVeNet(nn.Module):
         with full_precision(s):
             geometry = Geometry(pairs, basis * envelope, self.frame_map(beta))
 
+        if self.spectrum is not None:
+            s = self.spectrum(s, geometry)
         if v is None:
             v = torch.stack([torch.zeros_like(s)] * 3, dim=1)
         for number, layer in enumerate(self.layers):
@@ -173,7 +191,7 @@ class SaVeNet(nn.Module):
     def _first_phi_by_element(self, numbers: Tensor) -> Tensor | None:
         """Run the first layer's perceptron once for each element, where atoms differ in no more."""
         pays_off = numbers.is_cpu and len(numbers) > N_ELEMENTS and self.backend != "torch"
-        if not pays_off or self.electronic_embeddings or self.extras.scalars is not None:
+        if not pays_off or self.electronic_embeddings or self.extras.scalars or self.spectrum:
             return None
         if has_hooks(self):  # They expect a row for each atom.
             return None
@@ -187,6 +205,14 @@ class SaVeNet(nn.Module):
     def needs(self) -> Needs:
         noise_ends = NOISY_SHARE if self.direction_noise.amplitude else 0.0
         return Needs(other_inputs=self.extras.in_use, progress_until=noise_ends)
+
+    def adapt(self, data: DataSummary) -> dict[str, Any]:
+        if not self._adapts_degree:
+            return {}
+        self._adapts_degree = False
+        if not data.is_periodic:
+            self.spectrum = None
+        return {"max_degree": _PERIODIC_DEGREE if data.is_periodic else 2}
 
     @property
     def embedding_width(self) -> int:

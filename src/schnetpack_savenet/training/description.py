@@ -16,7 +16,7 @@ from ..inference.model_file import Description
 from ..io.database import ISOLATED, NO_GEOMETRY
 from ..io.labels import ENERGY
 from ..io.limits import N_ELEMENTS
-from ..protocols import AdaptsToData, follows, needs_of
+from ..protocols import AdaptsToData, DataSummary, follows, needs_of
 from .zero_of_energy import labelled_formulas, zero_of_energy
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,9 @@ def adapt_representation(
     if needs_of(net).neighbor_list and (fault := database.metadata.get(NO_GEOMETRY)):
         raise ValueError(f"{type(net).__name__} learns from positions, but {fault}")
     if follows(net, AdaptsToData):
-        architecture["representation"] |= net.adapt(database.has_bonds, database.distance_unit)
+        is_periodic = True in _values(data.train_dataset, properties.pbc)
+        summary = DataSummary(database.has_bonds, is_periodic, database.distance_unit)
+        architecture["representation"] |= net.adapt(summary)
 
 
 def _values(partition: Partition, key: str) -> list[Any]:
