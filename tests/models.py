@@ -68,19 +68,26 @@ def write_model(path, elements=None, conditions=None, **representation):
     return path
 
 
-def write_force_field(path, **representation):
-    """This has the other heads: `EnergyHead`, with isolated atoms, `PooledHead` and `ForceHead`."""
+def write_force_field(path, head="EnergyHead", **representation):
+    """This has the other heads: one with isolated atoms, `PooledHead` and `ForceHead`."""
     description = describe(**representation)
     heads = description.architecture["output_modules"]
-    heads[0] = {"_target_": "schnetpack_savenet.EnergyHead", "n_in": 8, "cutoff": CUTOFF}
+    heads[0] = {"_target_": f"schnetpack_savenet.{head}", "n_in": 8, "cutoff": CUTOFF}
     heads[1] = {"_target_": "schnetpack_savenet.PooledHead", "n_in": 8, "output_key": "homo"}
     heads.append({"_target_": "schnetpack_savenet.ForceHead", "stress": True})
     model = random_model(description)
     energy = model.output_modules[0]
     energy.isolated.copy_(energy.references + 2)
     energy.has_isolated[[1, 6, 8, 29]] = True
+    if head == "ForceFieldHead":
+        energy.most_crowded.fill_(30)
     ModelFile.of(description, model).write(path)
     return path
+
+
+def write_default_force_field(path):
+    """Random clusters reach its core and its crowding, and break its bonds."""
+    return write_force_field(path, "ForceFieldHead", moments=True, max_degree=4)
 
 
 def batch_of(frames, dtype=torch.float64, cutoff=CUTOFF):

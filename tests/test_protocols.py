@@ -29,8 +29,8 @@ class Composition(nn.Module):
         self.embedding, self.had_bonds = nn.Embedding(100, n_atom_basis), had_bonds
         self.electronic_embeddings = nn.ModuleList(electronic_embeddings)
 
-    def adapt(self, has_bonds, distance_unit):
-        return {"had_bonds": has_bonds}
+    def adapt(self, data):
+        return {"had_bonds": data.has_bonds}
 
     def forward(self, inputs):
         s = self.embedding(inputs["_atomic_numbers"])

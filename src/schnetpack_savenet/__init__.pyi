@@ -9,6 +9,7 @@ from .data.neighbors import NeighborList as NeighborList
 from .data.smiles_data import SmilesData as SmilesData
 from .heads.dipole import DipoleHead as DipoleHead
 from .heads.energy import EnergyHead as EnergyHead
+from .heads.force_field import ForceFieldHead as ForceFieldHead
 from .heads.forces import ForceHead as ForceHead
 from .heads.pooled import PooledHead as PooledHead
 from .heads.scalar import ScalarHead as ScalarHead

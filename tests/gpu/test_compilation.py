@@ -39,13 +39,14 @@ def kernels(monkeypatch):
     return seen
 
 
-def train_on_meta(names, noise):
+def train_on_meta(names, noise, moments=False):
     """SaVeNet-B, from a batch on the host to the optimiser's step. The stress has a gap."""
     config = configure(
         "experiment=forcefield",
         "model/representation=savenet",
         "model/representation/radial_basis=graded",
         "model.representation.backend=triton",
+        f"+model.representation.moments={moments}",
     )
     model = hydra.utils.instantiate(config.model).to("meta")
     model.output_modules[2] = ForceHead(stress=True) if "forces" in names else torch.nn.Identity()
@@ -90,6 +91,7 @@ def test_every_kernel_compiles_for_ampere_and_hopper(kernels, monkeypatch):
         train_on_meta(["energy", "dipole_moment"], noise)
         model, batch = train_on_meta(["energy", "forces", "stress"], noise)
     model.requires_grad_(False).eval()(cast_batch(batch, torch.float32))  # as in MD
+    train_on_meta(["energy", "forces"], noise=False, moments=True)
     Problem(5, 13, 7).derivatives("triton", "cpu", torch.float64)
 
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)  # it is read when Triton is imported

@@ -7,7 +7,7 @@ import pytest
 import torch
 from ase.build import bulk
 from conftest import DEVICE
-from models import batch_of, rattled, write_model
+from models import batch_of, rattled, write_default_force_field, write_model
 from numpy.testing import assert_allclose
 from schnetpack import nn as snn
 from schnetpack.atomistic import PairwiseDistances
@@ -48,8 +48,9 @@ def test_a_table_gradient_in_parts(monkeypatch, unchecked):
     Problem(2, 21, 4).assert_matches_torch("triton", DEVICE)
 
 
-def test_a_model_gives_the_results_of_plain_torch(tmp_path, unchecked):
-    path, results = write_model(tmp_path / "model.safetensors"), []
+@pytest.mark.parametrize("write", [write_model, write_default_force_field])
+def test_a_model_gives_the_results_of_plain_torch(write, tmp_path, unchecked):
+    path, results = write(tmp_path / "model.safetensors"), []
     for backend, device, dtype in [("triton", DEVICE, "float32"), ("torch", "cpu", "float64")]:
         predictor = load_model(path, device, dtype)
         predictor.model.representation.backend = backend

@@ -7,19 +7,27 @@ from ase.build import bulk, fcc111, molecule
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
 from hypothesis import given
 from hypothesis import strategies as st
-from models import CUTOFF, cluster, rattled, write_force_field, write_model
+from models import (
+    CUTOFF,
+    cluster,
+    rattled,
+    write_default_force_field,
+    write_force_field,
+    write_model,
+)
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import schnetpack_savenet
 from schnetpack_savenet import SaVeNetCalculator, load_model
 
+WRITERS = write_model, write_force_field, write_default_force_field
 SCALARS = ("energy", "homo", "extent")
 clusters = st.builds(cluster, st.integers(0, 10**6), st.integers(1, 12))
 seeds = st.integers(0, 10**6)
 
 
-@pytest.fixture(scope="module", params=[write_model, write_force_field])
+@pytest.fixture(scope="module", params=WRITERS)
 def path(request, tmp_path_factory):
     return request.param(tmp_path_factory.mktemp("model") / "model.safetensors")
 
@@ -33,7 +41,7 @@ def calc(request, path):
 
 def test_the_suite_has_every_head_of_atoms(tmp_path):
     """`MotionHead` is for particles, and has its symmetries tested with them."""
-    models = [load_model(write(tmp_path / "m")) for write in (write_model, write_force_field)]
+    models = [load_model(write(tmp_path / "m")) for write in WRITERS]
     configs = [head for m in models for head in m.description.architecture["output_modules"]]
     tested = {head["_target_"].split(".")[1] for head in configs}
     assert tested | {"MotionHead"} == {x for x in dir(schnetpack_savenet) if x.endswith("Head")}
@@ -182,7 +190,7 @@ def test_the_hessian_is_the_derivative_of_the_forces(calc, atoms):
     steps = 1e-5 * np.eye(3 * len(atoms)).reshape(-1, len(atoms), 3)
     moved = [Atoms(atoms, positions=atoms.positions + step) for step in (*steps, *-steps)]
     ahead, behind = np.split(np.array([r["forces"].ravel() for r in predict(calc, *moved)]), 2)
-    assert_allclose(calc.get_hessian(atoms), (behind - ahead) / 2e-5, atol=1e-5)
+    assert_allclose(calc.get_hessian(atoms), (behind - ahead) / 2e-5, rtol=2e-6, atol=1e-5)
 
 
 @pytest.mark.parametrize("atoms", [rattled("CH3OH"), triclinic()])

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule, Trainer
 from schnetpack import properties
+from schnetpack.atomistic import PairwiseDistances
 from schnetpack.data import AtomsDataModule
 from schnetpack.datasets import QM9
 from torch import Tensor
@@ -30,8 +31,11 @@ class _EpochSampler(DistributedSampler[int]):
     """The order, and the seeds of loader workers, depend only on the run's seed and the epoch."""
 
     generator: torch.Generator
+    trainer: Trainer | None
 
     def set_epoch(self, epoch: int) -> None:
+        # After resuming a run whose length is in steps, Lightning passes a number that is too high.
+        epoch = self.trainer.current_epoch if self.trainer else epoch
         super().set_epoch(epoch)
         self.generator.manual_seed(self.seed + epoch)
 
@@ -193,7 +197,8 @@ class CachedDataModule(LightningDataModule):
         rank = trainer.global_rank if trainer and shared else 0
         sampler = _EpochSampler(data, n_ranks, rank, shuffle=shuffle, seed=self.seed)
         sampler.generator = torch.Generator()
-        sampler.set_epoch(trainer.current_epoch if trainer else 0)
+        sampler.trainer = trainer
+        sampler.set_epoch(0)
         on_gpu = bool(trainer and trainer.strategy.root_device.type == "cuda")
         if not data.stages.per_structure:
             # The cache outruns a CPU, from which workers would only take cores. For a GPU, two
@@ -256,6 +261,11 @@ class CachedDataModule(LightningDataModule):
                 if any(batch[name].isnan().any() for batch in part.scan([name])):
                     incomplete.add(name)
         return incomplete
+
+    def with_pair_vectors(self) -> Iterator[Batch]:
+        """Yield all training structures in batches, with the vectors of their pairs."""
+        for indices in batched(range(len(self.train_dataset)), 32):
+            yield PairwiseDistances()(self.train_dataset.__getitems__(list(indices)))
 
     def sample(self, n_batches: int = 200) -> Iterator[Batch]:
         """Yield the first training batches, a random sample, as the model would get them."""

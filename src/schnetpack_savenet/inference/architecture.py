@@ -18,8 +18,8 @@ import schnetpack_savenet
 
 _ALLOWED = {
     schnetpack_savenet: """
-        CCN DipoleHead EnergyHead ForceHead GradedRBF MotionHead ParticleInputs PooledHead
-        SaVeNet ScalarHead SpatialExtentHead
+        CCN DipoleHead EnergyHead ForceFieldHead ForceHead GradedRBF MotionHead ParticleInputs
+        PooledHead SaVeNet ScalarHead SpatialExtentHead
     """,
     schnetpack.model: "NeuralNetworkPotential",
     schnetpack.representation: "PaiNN SchNet SO3net FieldSchNet",

@@ -3,19 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from ase import Atoms, units
+from ase import Atoms
 from ase.data import covalent_radii
 
+from ...zbl import zbl_energy, zbl_force
 from ..limits import MAX_DENSITY, MIN_CELL_HEIGHT
 
 CUTOFF = 4.0  # Å
 BONDED = 1.3  # times the sum of the covalent radii
 MIN_VIBRATION = 0.01  # Å. Most bonds vary by more at 100 K, and by less between relaxed structures.
-
-# Ziegler, Biersack and Littmark's screening function is a sum of these weights and decay rates.
-_ZBL_WEIGHTS = np.array([0.18175, 0.50986, 0.28022, 0.02817])
-_ZBL_RATES = np.array([3.19980, 0.94229, 0.40290, 0.20162])
-_ZBL_LENGTH = 0.46850  # Å
 
 
 class Pairs(NamedTuple):
@@ -57,8 +53,5 @@ class Pairs(NamedTuple):
 
     def nuclear_repulsion(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each pair's energy and the size of its force, by the ZBL potential."""
-        first, second = numbers[self.i], numbers[self.j]
-        rates = _ZBL_RATES * ((first**0.23 + second**0.23) / _ZBL_LENGTH)[:, None]
-        coulomb = units.Hartree * units.Bohr * first * second / self.distances
-        terms = coulomb[:, None] * _ZBL_WEIGHTS * np.exp(-rates * self.distances[:, None])
-        return terms.sum(axis=1), (terms * (rates + 1 / self.distances[:, None])).sum(axis=1)
+        arguments = numbers[self.i], numbers[self.j], self.distances
+        return zbl_energy(*arguments), zbl_force(*arguments)
