@@ -1,6 +1,6 @@
-"""Run long dynamics of a molecule, and watch its bonds and its energy.
+"""Run long dynamics, and watch the bonds, the closest atoms and the energy.
 
-Both parts are at 0.5 fs and 500 K: the first with a thermostat, the second at constant energy.
+The first part has a thermostat, and the second is at constant energy.
 """
 
 import ase.io
@@ -13,34 +13,26 @@ from ase.md.verlet import VelocityVerlet
 
 from schnetpack_savenet import SaVeNetCalculator
 
-STEP, STEPS_PER_PS, KELVIN = 0.5 * units.fs, 2000, 500
+STEPS_PER_LOOK = 20
 
 
-def with_thermostat(atoms, picoseconds):
-    radii, rng = covalent_radii[atoms.numbers], np.random.default_rng(0)
-    bonds = np.triu(atoms.get_all_distances() < 1.25 * np.add.outer(radii, radii), 1)
-    start = atoms.get_all_distances()[bonds]
-    thermalize_momenta(atoms, KELVIN, rng=rng)
-    friction = 0.01 / units.fs
-    dynamics = Langevin(atoms, STEP, temperature_K=KELVIN, friction=friction, fixcm=False, rng=rng)
-    temperatures, changes = [], []
-    for _ in dynamics.irun(round(picoseconds * STEPS_PER_PS)):
-        temperatures.append(atoms.get_temperature())
-        changes.append(np.abs(atoms.get_all_distances()[bonds] - start).max())
-    print(
-        f"{picoseconds:g} ps at {np.mean(temperatures):.0f} K: none of {len(start)} bonds changed "
-        f"by more than {max(changes):.2f} Å"
-    )
-
-
-def at_constant_energy(atoms, picoseconds):
-    steps = VelocityVerlet(atoms, STEP).irun(round(picoseconds * STEPS_PER_PS))
-    energies = 1000 * np.array([atoms.get_total_energy() for _ in steps]) / len(atoms)
-    drift = np.polyfit(np.linspace(0, 1, len(energies)), energies, 1)[0]
-    print(
-        f"{picoseconds:g} ps of NVE: drift {drift:.4f} meV/atom, "
-        f"standard deviation {energies.std():.3f}"
-    )
+def watch(dynamics, picoseconds, bonds):
+    """Run the dynamics, print how the structure fared, and return its energies in meV/atom."""
+    atoms, rows = dynamics.atoms, []
+    pairs = np.triu_indices(len(atoms), 1)
+    for _ in range(round(1000 * picoseconds * units.fs / dynamics.dt / STEPS_PER_LOOK)):
+        dynamics.run(STEPS_PER_LOOK)
+        distances = atoms.get_all_distances(mic=atoms.pbc.any())
+        longest = distances[bonds].max(initial=0)
+        rows.append(
+            [atoms.get_temperature(), distances[pairs].min(), longest, atoms.get_total_energy()]
+        )
+    temperatures, closest, longest, energies = np.array(rows).T
+    print(f"{picoseconds:g} ps at {temperatures.mean():.0f} K:")
+    print(f"  no atoms closer than {closest.min():.2f} Å")
+    if not atoms.pbc.any():
+        print(f"  none of the first frame's {bonds.sum()} bonds longer than {longest.max():.2f} Å")
+    return 1000 * energies / len(atoms)
 
 
 def add_arguments(parser):
@@ -48,10 +40,21 @@ def add_arguments(parser):
     parser.add_argument("structure", help="a file whose first frame is the start")
     parser.add_argument("--nvt", type=float, default=50, help="ps with the thermostat")
     parser.add_argument("--nve", type=float, default=20, help="ps at constant energy")
+    parser.add_argument("--kelvin", type=float, default=500, help="the thermostat's temperature")
+    parser.add_argument("--step", type=float, default=0.5, help="the time step in fs")
 
 
 def main(options):
     atoms = ase.io.read(options.structure, 0)
     atoms.calc = SaVeNetCalculator(options.model)
-    with_thermostat(atoms, options.nvt)
-    at_constant_energy(atoms, options.nve)
+    radii, rng = covalent_radii[atoms.numbers], np.random.default_rng(0)
+    bonds = np.triu(atoms.get_all_distances() < 1.25 * np.add.outer(radii, radii), 1)
+    thermalize_momenta(atoms, options.kelvin, rng=rng)
+    step, friction = options.step * units.fs, 0.01 / units.fs
+    bath = Langevin(
+        atoms, step, temperature_K=options.kelvin, friction=friction, fixcm=False, rng=rng
+    )
+    watch(bath, options.nvt, bonds)
+    energies = watch(VelocityVerlet(atoms, step), options.nve, bonds)
+    drift = np.polyfit(np.linspace(0, 1, len(energies)), energies, 1)[0]
+    print(f"  the energy drifts by {drift:.3f} meV/atom, with a deviation of {energies.std():.3f}")

@@ -1,7 +1,7 @@
 """Label frames with cheap methods, so that the other examples need no data of yours.
 
 python examples/make_data.py copper copper.xyz   # EMT: energy, forces and stress
-python examples/make_data.py water water.xyz     # GFN2-xTB (pip install tblite): also dipoles
+python examples/make_data.py water water.xyz     # GFN2-xTB: also dipoles
 """
 
 import argparse

@@ -163,7 +163,7 @@ def refused(imported, tmp_path):
     return check
 
 
-FORCEFIELD = ["experiment=forcefield", "data.batch_size=8", "globals.lr=0.01"]
+FORCEFIELD = ["experiment=forcefield", "data.batch_size=8", "globals.lr=0.01", "task.teacher=none"]
 
 
 @pytest.fixture(scope="session")

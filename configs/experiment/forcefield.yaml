@@ -5,7 +5,7 @@ defaults:
   - /savenet/host@_global_
   - /recipe: forcefield
   - override /model: nnp
-  - override /model/representation: savenet_smooth
+  - override /model/representation: savenet_moments
   - override /data: files
   - override /task/scheduler: null
   - _self_
@@ -33,7 +33,7 @@ callbacks:
 
 model:
   output_modules:
-    - _target_: schnetpack_savenet.EnergyHead
+    - _target_: schnetpack_savenet.ForceFieldHead
       n_in: ${model.representation.n_atom_basis}
       cutoff: ${globals.cutoff}
     - _target_: schnetpack_savenet.DipoleHead

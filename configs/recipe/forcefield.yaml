@@ -1,12 +1,16 @@
 # @package _global_
-# The fast recipe for small data sets with forces. Its length is a time, so that it suits any size.
+# The fast recipe in stages, for data with forces. Its length is a time, and it ends early where
+# more time would not help.
 
 defaults:
   - fast
   - _self_
 
-# Higher rates fit the training frames sooner, but new ones no better.
-lr_by_layers: [3e-3, 3e-3, 3e-3, 3e-3, 3e-3, 3e-3, 3e-3, 2e-3, 2e-3]
+globals:
+  lr: null  # A number replaces the rates of all stages.
+
+# Deeper networks diverge at the rate that suits two layers.
+lr_by_layers: [8e-3, 8e-3, 8e-3, 6e-3, 4e-3, 3e-3, 3e-3, 2e-3, 2e-3]
 
 data:
   batch_size: null
@@ -18,4 +22,10 @@ trainer:
 
 task:
   optimizer_args:
-    weight_decay: 0.15
+    weight_decay: null  # the same
+  stages:
+    rate: ${oc.select:lr_by_layers.${oc.select:model.representation.n_interactions,4},1e-3}
+    weight_decay: 0.05
+    # After a teacher or a parent, a higher rate or decay would forget more of what that showed.
+    tuning_factor: 0.1
+    tuning_weight_decay: 0.02

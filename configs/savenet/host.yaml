@@ -22,6 +22,7 @@ task:
   architecture: ${model}
   pretrained: null  # a model to start from
   trusted: []  # classes of your own that only that model has, such as my_heads.GapHead
+  teacher: auto  # for recipe=forcefield: xtb unless fine-tuning; or xtb, none, module:callable
   electronic_inputs: true  # a total charge or spin that varies in the data becomes an input
   plots: true
 

@@ -180,6 +180,6 @@ def test_stock_force_experiments(runs, water_run, experiment, file):
 
 
 def test_force_training_never_touches_the_plain_path(runs, copper_run, monkeypatch):
-    monkeypatch.delattr("schnetpack_savenet.compiler.Pairs.at_sender")
+    monkeypatch.delattr("schnetpack_savenet.compiler.Pairs.expand")
     run = runs.here("fused", *ONE_EPOCH, "data.datapath=copper.xyz")
     assert torch.load(run / "checkpoints/last.ckpt")["global_step"] > 0

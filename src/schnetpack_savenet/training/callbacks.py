@@ -11,7 +11,7 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.trainer.states import TrainerFn
 
 from .run_folder import METRICS, settle_config
-from .schedule import progress
+from .schedule import Clock
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +51,15 @@ class Checkpoints(ModelCheckpoint):
         self._has_saved = False
         if trainer.global_step and pl_module.has_new_objective:
             # The best score so far was measured by another loss, which no new score might beat.
-            self.best_model_score = None
-            self.best_k_models = {}
-            self.kth_value = torch.tensor(math.inf if self.mode == "min" else -math.inf)
+            self._forget_best()
             for each in trainer.early_stopping_callbacks:
                 each.best_score = torch.tensor(math.inf if each.mode == "min" else -math.inf)
                 each.wait_count = 0
+
+    def _forget_best(self) -> None:
+        self.best_model_score = None
+        self.best_k_models = {}
+        self.kth_value = torch.tensor(math.inf if self.mode == "min" else -math.inf)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         super().on_train_end(trainer, pl_module)
@@ -72,12 +75,17 @@ class Checkpoints(ModelCheckpoint):
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         super().on_train_batch_end(trainer, *args, **kwargs)
-        if trainer.should_stop or progress(trainer) >= 1:
+        if trainer.should_stop or Clock.of(trainer).progress() >= 1:
             # The final weights get their turn, even mid-epoch or between validations.
             trainer.should_stop = True
             trainer.check_val_every_n_epoch = 1
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if (curriculum := pl_module.curriculum) and trainer.state.fn == TrainerFn.FITTING:
+            if not curriculum.is_candidate:
+                return
+            if curriculum.is_first_result:
+                self._forget_best()
         before = self.best_model_score
         super().on_validation_end(trainer, pl_module)
         if self.best_model_score != before and trainer.state.fn == TrainerFn.FITTING:
@@ -85,6 +93,10 @@ class Checkpoints(ModelCheckpoint):
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.fast_dev_run:
+            return
+        # An epoch of a small data set can take less time than writing a checkpoint does.
+        is_between_checks = (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1)
+        if pl_module.curriculum and is_between_checks and math.isinf(Clock.of(trainer).max_steps):
             return
         last = str(Path(self.dirpath or ".", "last.ckpt"))
         never_validated = self.best_model_score is None

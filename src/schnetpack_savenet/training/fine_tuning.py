@@ -23,7 +23,7 @@ from ..inference.catalog import TOTAL_ENERGIES
 from ..inference.domain import counts_of, symbols
 from ..inference.model_file import Description
 from ..inference.structures import cast_batch
-from ..protocols import HasReferences, KnowsIsolatedAtoms, follows
+from ..protocols import HasReferences, Inherits, KnowsIsolatedAtoms, follows
 from ..units import to_ase
 from .electronic import embedded
 from .zero_of_energy import labelled_formulas, zero_of_energy
@@ -89,6 +89,8 @@ class Pretrained:
             if old is not None:
                 for parameter, learned in zip(head.parameters(), old.parameters(), strict=True):
                     parameter.data.copy_(learned)
+                if follows(head, Inherits):
+                    head.inherit(old)
             if not follows(head, HasReferences):
                 continue
             if not follows(old, HasReferences):

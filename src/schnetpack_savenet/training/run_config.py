@@ -14,7 +14,7 @@ LENGTHS = ("trainer.max_epochs", "trainer.max_steps", "trainer.max_time")
 _OF_THE_LAUNCH = ("run.id", "run.path", "run.work_dir", "run.ckpt_path")
 # These cannot take effect on a run that has begun. Nor can another model or database, which the
 # checkpoint and the split refuse by themselves.
-_FIXED = ("seed", "task.pretrained", "task.optimizer_cls", "task.scheduler_cls")
+_FIXED = ("seed", "task.pretrained", "task.teacher", "task.optimizer_cls", "task.scheduler_cls")
 # These groups set keys all over the config. Where the choices are not recorded, the keys tell.
 _GLOBAL_GROUPS = {
     "experiment": ("run.experiment", "data._target_"),

@@ -1,20 +1,39 @@
 """A schedule follows the length of a run, whether that is set in epochs, steps or time."""
 
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Timer
 from torch.optim import Optimizer
 
 
-def progress(trainer: Trainer, steps_ahead: float = 0.0) -> float:
-    """Return how much of the run is done, from 0 to 1, by whichever of its limits is nearest."""
-    total = trainer.estimated_stepping_batches
-    done = (trainer.global_step + steps_ahead) / total if total > 0 else 0.0
-    for timer in trainer.callbacks:  # type: ignore[attr-defined]
-        if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
-            elapsed = timer.time_elapsed()
-            # Clocks differ between ranks, and their learning rates must not.
-            done = trainer.strategy.broadcast(max(done, elapsed / (elapsed + left)))
-    return min(done, 1.0)
+class Clock(NamedTuple):
+    """This says how long a run has lasted, and how long it may. A limit may be infinite."""
+
+    step: int
+    seconds: float
+    max_steps: float
+    max_seconds: float
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> "Clock":
+        seconds, max_seconds = 0.0, math.inf
+        for timer in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
+                max_seconds = round(timer.time_elapsed() + left, 1)
+                # Clocks differ between ranks, and their learning rates must not.
+                seconds = trainer.strategy.broadcast(timer.time_elapsed())
+        max_steps = trainer.estimated_stepping_batches
+        return cls(
+            trainer.global_step, seconds, max_steps if max_steps > 0 else math.inf, max_seconds
+        )
+
+    def progress(self, steps_ahead: float = 0.0) -> float:
+        """Return how much of the run is done, from 0 to 1, by whichever limit is nearest."""
+        by_time = self.seconds / self.max_seconds if self.max_seconds else 1.0
+        return min(1.0, max((self.step + steps_ahead) / self.max_steps, by_time))
 
 
 class WarmupDecay:
@@ -25,6 +44,12 @@ class WarmupDecay:
             raise ValueError(f"warmup is {warmup}, expected a fraction from 0 up to 1")
         self.optimizer, self.warmup = optimizer, warmup
         self.peaks = [group["lr"] for group in optimizer.param_groups]
+
+    def restart(self, settings: Mapping[str, Any]) -> None:
+        """Take the peak of the rate and the weight decay from the optimiser's `settings`."""
+        self.peaks = [settings["lr"]] * len(self.peaks)
+        for group in self.optimizer.param_groups:
+            group["weight_decay"] = settings["weight_decay"]
 
     def move_to(self, done: float) -> None:
         """Set the learning rate for the point at which the fraction `done` of the run is over."""

@@ -3,7 +3,8 @@
 import copy
 import os
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import hydra
@@ -28,6 +29,7 @@ from ..protocols import HasReferences, follows, needs_of
 from ..replay import graph
 from ..replay.padding import replayable
 from .comparison import Comparison
+from .curriculum import Curriculum
 from .description import adapt_representation, describe
 from .electronic import add_embeddings, embedded
 from .fine_tuning import Pretrained
@@ -36,7 +38,7 @@ from .losses import Losses, touching
 from .muon import Muon
 from .replay import ReplayedModel
 from .reports import LearningCurve, TestErrors
-from .schedule import WarmupDecay, progress
+from .schedule import Clock, WarmupDecay
 from .targets import Target, drop_idle_heads, trainable
 
 
@@ -51,6 +53,9 @@ class Task(AtomisticTask):
         electronic_inputs: whether a charge or spin that varies becomes an input.
         plots: whether to plot the learning curve and the test errors.
         trusted: the names of classes of your own that only `pretrained` has.
+        stages: the arguments of `Stages`, for a run in stages. Those settle the optimiser's rate
+            and decay, where these are None.
+        teacher: what the first stage learns from; see `Curriculum`.
         options: the other arguments of `schnetpack.AtomisticTask`.
     """
 
@@ -67,6 +72,8 @@ class Task(AtomisticTask):
         electronic_inputs: bool = True,
         plots: bool = True,
         trusted: Sequence[str] = (),
+        stages: Mapping[str, float] | None = None,
+        teacher: str | None = "auto",
         **options: Any,
     ) -> None:
         # Hydra must not instantiate `architecture`, so it leaves `outputs` to us as well.
@@ -76,6 +83,9 @@ class Task(AtomisticTask):
         self.pretrained = pretrained
         self.electronic_inputs = electronic_inputs
         self.plots = plots
+        self.curriculum = None if stages is None else Curriculum(stages, teacher, bool(pretrained))
+        if stages is None and teacher not in (None, "auto", "none"):
+            raise ValueError("task.teacher needs the stages of recipe=forcefield")
         self._curve = LearningCurve()
         self.average_decay = 0.0  # set by the WeightAverage callback
         self.schedule: Any = None
@@ -165,14 +175,28 @@ class Task(AtomisticTask):
         predicted, labels = self.apply_constraints(predicted, labels)
         return predicted, labels
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        if self._progress_until:
-            done = progress(self.trainer)
-            if done < self._progress_until:
-                batch[PROGRESS] = batch[properties.R].new_full((), done)
-        if isinstance(self.schedule, WarmupDecay):
-            self.schedule.move_to(progress(self.trainer, steps_ahead=0.5))
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        if self.curriculum and self.trainer.training:
+            return self.curriculum.batch_for(self.trainer, batch, self._comparison)
+        return batch
 
+    def _follow_schedules(self, batch: Batch) -> None:
+        """Set the learning rate, and tell a model that asks how far its first stage has come."""
+        clock, stages = Clock.of(self.trainer), self.curriculum and self.curriculum.stages
+        progress = partial(stages.progress, clock) if stages else clock.progress
+        if (not stages or stages.is_first) and progress() < self._progress_until:
+            batch[PROGRESS] = batch[properties.R].new_full((), progress())
+        if isinstance(self.schedule, WarmupDecay):
+            if stages:
+                self.schedule.restart(self._optimizer_settings())
+            self.schedule.move_to(progress(steps_ahead=0.5))
+
+    def on_train_batch_end(self, *args: Any) -> None:
+        if self.curriculum:
+            self.curriculum.stages.after_step(Clock.of(self.trainer))
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        self._follow_schedules(batch)
         predicted, labels = self._compare(self.model, batch, "train")
         loss = Losses.of(self.outputs, predicted, labels).share(self.trainer.strategy)
         self._curve.add_training(loss)
@@ -213,8 +237,15 @@ class Task(AtomisticTask):
         self._raw_parameters = list(self.model.parameters())
         if graph.available(self.device) and replayable(self.model):
             self._replayed = ReplayedModel(self.model, [each.name for each in self.outputs])
+        if self.curriculum:
+            if self.global_step and self.has_new_objective:
+                self.curriculum.stages.forget_losses()
+            self.curriculum.start(self.trainer, self._data, self.description)
+            self.curriculum.show_structures(self.model, self.device)
 
     def on_train_end(self) -> None:
+        if self.curriculum:
+            self.curriculum.end(self.trainer)
         self._replayed = None
         if self.plots and self.trainer.is_global_zero:
             self._curve.plot()
@@ -239,6 +270,9 @@ class Task(AtomisticTask):
             loss = Losses.mean(self.trainer.strategy.reduce(sums, reduce_op="sum"))
             self.log("val_loss", loss, prog_bar=True, sync_dist=True)
             self._curve.add_validation(self.global_step, loss)
+            is_training = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
+            if self.curriculum and is_training:
+                self.curriculum.after_validation(self.trainer, float(loss))
 
     def on_train_epoch_end(self) -> None:
         # The schedule steps here, since Lightning would do it only after writing the checkpoint.
@@ -267,10 +301,16 @@ class Task(AtomisticTask):
                 "good epoch are kept. Lower globals.lr, or look for bad structures in the data"
             )
 
+    def _optimizer_settings(self) -> dict[str, Any]:
+        """Return the optimiser's arguments, with the present stage's in place of None."""
+        defaults = self.curriculum.stages.settings if self.curriculum else {}
+        given = self.optimizer_kwargs.items()
+        return {name: defaults.get(name) if value is None else value for name, value in given}
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         named = issubclass(self.optimizer_cls, Muon)
         parameters = self.model.named_parameters() if named else self.model.parameters()
-        settings = dict(self.optimizer_kwargs)
+        settings = self._optimizer_settings()
         if settings.get("fused") and self.trainer.precision.endswith("mixed"):
             settings["fused"] = False  # Lightning will not clip its gradients in mixed precision
         optimizer: torch.optim.Optimizer = self.optimizer_cls(parameters, **settings)
@@ -289,6 +329,8 @@ class Task(AtomisticTask):
         checkpoint["learning_curve"] = self._curve.history
         checkpoint["objective"] = self._objective()
         checkpoint["initial_lr"] = self.optimizer_kwargs.get("lr")
+        if self.curriculum:
+            checkpoint["curriculum"] = self.curriculum.state_dict()
         if hasattr(self.schedule, "state_dict"):
             checkpoint["schedule"] = self.schedule.state_dict()
 
@@ -310,13 +352,15 @@ class Task(AtomisticTask):
         self.description = stored
         self._stored_objective = checkpoint.get("objective")
         checkpoint["state_dict"] = upgrade_weights(checkpoint["state_dict"])
+        if self.curriculum and "curriculum" in checkpoint:
+            self.curriculum.load_state_dict(checkpoint["curriculum"])
         self._apply_new_settings(checkpoint)
         self._schedule_state = checkpoint.get("schedule")
         self._curve.history = checkpoint.get("learning_curve", [])
 
     def _apply_new_settings(self, checkpoint: dict[str, Any]) -> None:
         """Put the present rate and decay into the optimiser's state, which has the old ones."""
-        settings = dict(self.optimizer_kwargs)
+        settings = self._optimizer_settings()
         before = checkpoint.get("initial_lr")
         rate = settings.pop("lr", None)
         settings.pop("fused", None)

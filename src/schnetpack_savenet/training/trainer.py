@@ -26,6 +26,7 @@ _NEEDLESS_WARNINGS = (
     ".*does not have many workers",  # the cache needs none
     ".*smaller than the logging interval",  # steps are counted across epochs
     "Checkpoint directory .* is not empty",  # as on every resume
+    "You have overridden `on_before_batch_transfer`",  # the data module has none of its own
     ".*LeafSpec",  # about Lightning's own use of torch
 )
 
