@@ -10,6 +10,8 @@ from torch.utils._pytree import tree_leaves
 from schnetpack_savenet.compiler.gpu import launch
 from schnetpack_savenet.replay import graph
 
+COPIES_FROM_HOST = [torch.ops.aten.lift_fresh.default]
+
 
 class Tape(TorchDispatchMode):
     recording = None
@@ -19,6 +21,8 @@ class Tape(TorchDispatchMode):
         self.operations = []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function in COPIES_FROM_HOST:
+            raise RuntimeError(f"{function} is not permitted when a stream is capturing")
         result = function(*args, **kwargs or {})
         if not function.is_view:
             self.operations.append((function, args, kwargs or {}, result))

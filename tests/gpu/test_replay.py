@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+import multiprocessing
 import pickle
 
 import ase.io
@@ -36,6 +37,8 @@ from schnetpack_savenet.training.replay import ReplayedModel
 
 NAMES = ["energy", "homo", "extent", "dipole_moment", "bound", "forces", "stress"]
 BACKEND = "torch" if DEVICE == "cpu" else "triton"  # a tape cannot see into the CPU's kernels
+# In float64 the basis runs in torch, and SchNetPack's `BesselRBF` cannot be recorded.
+GRADED = {"_target_": "schnetpack_savenet.GradedRBF", "n_rbf": 8, "cutoff": CUTOFF}
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +58,7 @@ def warnings(caplog):
 
 
 def full_model(backend=BACKEND, **options):
-    model = random_model(describe(backend=backend, **options))
+    model = random_model(describe(backend=backend, radial_basis=GRADED, **options))
     bound = EnergyHead(8, CUTOFF, "bound")
     bound.isolated += 1
     model.output_modules.extend([bound, ForceHead(stress=True)])
@@ -139,9 +142,25 @@ def test_a_graph_with_a_stuck_input_is_given_up(warnings):
     assert "training step as a CUDA graph failed" in message
 
 
+def test_a_graph_with_stuck_force_gradients_is_given_up(warnings):
+    model, calls = full_model(), []
+
+    def spoil(_, __, out):
+        if out["forces"].requires_grad:
+            out["forces"].register_hook(lambda grad: grad * len(calls))
+
+    model.output_modules[-1].register_forward_hook(spoil)
+    replayed = ReplayedModel(model, ["forces"])
+    for seed in range(2):
+        calls.append(None)
+        replayed(on_device([cluster(seed, 5)]))["forces"].square().sum().backward()
+    [message] = warnings()
+    assert "its result is off by" in message
+
+
 @pytest.fixture
 def path(tmp_path):
-    return write_model(tmp_path / "model.safetensors")
+    return write_model(tmp_path / "model.safetensors", radial_basis=GRADED)
 
 
 def calculators(path, backend=BACKEND):
@@ -198,6 +217,37 @@ def test_a_calculator_changes_systems_and_still_refuses_bad_ones(path, recording
     assert not warnings()
 
 
+def test_a_basis_that_cannot_be_recorded_gets_no_graph(tmp_path, recordings, warnings):
+    calc, plain = calculators(write_model(tmp_path / "bessel.safetensors"))
+    for seed in range(5):
+        frames = [rattled("H2O", seed)]
+        assert_same(calc.predictor.predict(frames), plain.predict(frames))
+    assert not recordings and not warnings()
+
+
+def test_graphs_outlive_each_other(path, recordings, warnings):
+    """The calculators of an ensemble or a band each have a graph, and some are dropped."""
+    plain, calcs = calculators(path)[1], [calculators(path)[0] for _ in range(3)]
+    for seed in range(12):
+        frames = [rattled("CH3CH2OH", seed)]
+        for calc in calcs:
+            assert_same(calc.predictor.predict(frames), plain.predict(frames))
+        if seed in (6, 9):
+            del calcs[0]
+            torch.cuda.empty_cache()
+    assert len(recordings) == 3 and not warnings()
+
+
+def energy_in_a_worker(path):
+    return SaVeNetCalculator(path).get_potential_energy(rattled("H2O"))
+
+
+def test_a_forked_worker_can_make_a_calculator(path):
+    energy = energy_in_a_worker(path)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(energy_in_a_worker, [path]).get(100) == pytest.approx(energy)
+
+
 def test_a_wrong_replay_never_reaches_the_user(path, warnings, monkeypatch):
     step = replay._step
     monkeypatch.setattr(replay, "_step", lambda a, b, *rest: step(a, 1.01 * b, *rest))
@@ -214,7 +264,7 @@ def test_the_kernels_sort_their_pairs_inside_the_graph(tmp_path, recordings, mon
     monkeypatch.setattr(checked, "_check", lambda *_: None)
     monkeypatch.setattr(replay, "_CALLS_BEFORE_RECORDING", 0)
     monkeypatch.setattr(replay, "N_CHECKS", 0)
-    path = write_model(tmp_path / "model.safetensors", n_interactions=1)
+    path = write_model(tmp_path / "model.safetensors", n_interactions=1, radial_basis=GRADED)
     (calc, plain), atoms = calculators(path, "triton"), rattled("CO2")
     for height in (2.95, 2.8, 0.0):  # the oxygens come within the cutoff, then trade places
         atoms.positions[1:, 2] = (height, -1.15) if height else (-1.2, 1.1)
@@ -228,7 +278,7 @@ def train(folder, name, *overrides):
     settings = [
         *("experiment=forcefield", "data.datapath=data.xyz", "data.batch_size=4"),
         *("data.num_test=6", "globals.cutoff=4.5", f"trainer.accelerator={DEVICE}"),
-        f"model.representation.backend={BACKEND}",
+        *(f"model.representation.backend={BACKEND}", "task.teacher=none"),
     ]
     run = Runs(folder).here(name, *settings, *overrides)
     return json.loads((run / "metrics.json").read_text())["forces"]["mae"]
@@ -237,7 +287,7 @@ def train(folder, name, *overrides):
 def test_a_run_with_graphs_is_the_run_without(tmp_path, recordings, warnings, monkeypatch):
     overrides = "trainer.max_epochs=3", "trainer.precision=64-true"
     error = train(tmp_path, "with", *overrides)
-    assert len(recordings) > 4 and not warnings()  # the model's and Muon's
+    assert recordings and not warnings()
     monkeypatch.setattr(graph, "available", lambda device: False)
     assert train(tmp_path, "without", *overrides) == pytest.approx(error, rel=1e-6)
 

@@ -87,7 +87,11 @@ class PairFinder:
 
     def _new_list(self) -> Any:
         skin = self.skin if self._has_skin else 0.0
-        return vesin.NeighborList(cutoff=self.cutoff, full_list=True, skin=skin)
+        # Torch has one thread in a loader's worker, where vesin would otherwise take all cores.
+        n_threads = torch.get_num_threads()
+        return vesin.NeighborList(
+            cutoff=self.cutoff, full_list=True, skin=skin, n_threads=n_threads
+        )
 
     def _periodic_box(self, positions: Array, cell: Array, pbc: Array) -> Array:
         """Return the cell, with unit vectors for the directions that do not repeat."""

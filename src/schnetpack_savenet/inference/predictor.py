@@ -81,7 +81,7 @@ class Predictor:
                 "the model needs inputs that Atoms do not have; for N-body runs use ParticleModel"
             )
         self.description, self.model = description, model
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = torch.device(device or _default_device())
         if self.device.type == "mps":
             raise ValueError("Apple's GPU lacks the float64 that energies need; use device='cpu'")
         self._batch_size = _PAIRS_PER_BATCH.get(self.device.type, _PAIRS_PER_BATCH["cpu"])
@@ -305,6 +305,12 @@ class Predictor:
                 rows = rows.reshape(n_copies, size)[: len(picked)]
                 hessian[start : start + len(picked)] = rows.numpy(force=True)
         return (hessian + hessian.T) * (-0.5 * factor / self._length**2)
+
+
+def _default_device() -> str:
+    """Return the GPU, unless there is none or this is a fork of a process that has touched it."""
+    is_forked = torch.cuda._is_in_bad_fork()
+    return "cuda" if not is_forked and torch.cuda.is_available() else "cpu"
 
 
 def _named(error: ValueError, number: int, atoms: Atoms) -> ValueError:

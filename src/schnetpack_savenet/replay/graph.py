@@ -30,7 +30,7 @@ def available(device: torch.device) -> bool:
 
 @cache
 def _stream(device: torch.device) -> torch.cuda.Stream:
-    """Return one stream for all recordings: cuBLAS keeps a workspace for each that it has seen."""
+    """Return one stream for all recordings, since torch keeps freed memory for each stream."""
     return torch.cuda.Stream(device)
 
 
@@ -42,22 +42,41 @@ def _in_turn(steps: Iterable[Step]) -> list[Any]:
     return results[1:]
 
 
+@contextmanager
+def _alone() -> Iterator[None]:
+    """Keep a recording and all other graphs from harming each other.
+
+    A graph that is destroyed frees the cuBLAS workspace of its stream. A workspace made during the
+    recording lies in that graph's own memory, and is forgotten afterwards so that no other uses it.
+    And a graph must not be destroyed while another is recorded, as the garbage collector might do.
+    """
+    was_collecting = gc.isenabled()
+    gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+        if was_collecting:
+            gc.enable()
+
+
 def _record(device: torch.device, steps: Iterable[Step]) -> list[tuple[Callable[[], None], Any]]:
     """Return, for each step, the function that replays it and the result that this refills."""
     recorded = []
     result = None
-    gc.collect()  # an old graph that was freed during the recording would spoil it
     stream = _stream(device)
     pool = torch.cuda.graph_pool_handle()
     stream.wait_stream(torch.cuda.current_stream(device))
     with torch.cuda.device(device), torch.cuda.stream(stream):
-        _in_turn(steps)  # compiles kernels and makes workspaces, which a recording must not do
-        for step in steps:
-            graph = torch.cuda.CUDAGraph()
-            # Other threads may go on using CUDA: the loader's pins memory, NCCL's polls events.
-            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-                result = step(result)
-            recorded.append((graph.replay, result))
+        _in_turn(steps)  # This compiles and checks kernels, which a recording must not do.
+        with _alone():
+            for step in steps:
+                graph = torch.cuda.CUDAGraph()
+                # Other threads may go on using CUDA: the loader's pins memory, NCCL's polls events.
+                with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                    result = step(result)
+                recorded.append((graph.replay, result))
     torch.cuda.current_stream(device).wait_stream(stream)
     return recorded
 
@@ -112,28 +131,3 @@ class FastPath:
             self.works = False
             kind = type(error).__name__
             log.warning("%s failed (%s: %s). Going on without it.", self.name, kind, error)
-
-
-class Replayed:
-    """This replays a function of one tensor, whose shape never changes, as a CUDA graph."""
-
-    def __init__(self, name: str, function: Callable[[Tensor], Tensor], like: Tensor) -> None:
-        self.function = function
-        self.path = FastPath(name, available(like.device))
-        self.n_calls = 0
-
-    def __call__(self, argument: Tensor) -> Tensor:
-        self.n_calls += 1
-        if self.path.works:
-            with self.path.attempt():
-                if self.n_calls == 1:
-                    fixed = argument.clone()
-                    function = self.function
-                    self.graph = Graph(fixed.device, lambda _: function(fixed))
-                    self.fixed = fixed
-                self.fixed.copy_(argument)
-                if self.n_calls <= N_CHECKS:
-                    self.graph.verify(list, 1e-3)
-                result: Tensor = self.graph.play()
-                return result
-        return self.function(argument)

@@ -12,7 +12,7 @@ import torch
 from schnetpack import properties
 from schnetpack.atomistic import PairwiseDistances
 from schnetpack.model import NeuralNetworkPotential
-from schnetpack.nn import CosineCutoff, MollifierCutoff
+from schnetpack.nn import CosineCutoff, GaussianRBF, MollifierCutoff
 from torch import Tensor, nn
 
 from ..protocols import Replayable, follows
@@ -27,8 +27,16 @@ ROWS = {
 _HEADROOM = 1.1
 _FAR = 10  # cutoffs
 
-# These are SchNetPack's and torch's modules that are known to be `Replayable`.
-_STOCK = (NeuralNetworkPotential, PairwiseDistances, nn.Embedding, CosineCutoff, MollifierCutoff)
+# These are SchNetPack's and torch's modules that are known to be `Replayable`. `BesselRBF` is not:
+# it copies a number from the host in every call.
+_STOCK = (
+    NeuralNetworkPotential,
+    PairwiseDistances,
+    nn.Embedding,
+    CosineCutoff,
+    MollifierCutoff,
+    GaussianRBF,
+)
 
 
 def replayable(model: NeuralNetworkPotential) -> bool:

@@ -222,4 +222,7 @@ class SaVeNet(nn.Module):
     def replayable_parts(self) -> list[nn.Module] | None:
         if self.frame != "local" or self.extras.in_use:
             return None
-        return [self.cutoff_fn, self.embedding, *self.electronic_embeddings]
+        parts = [self.cutoff_fn, self.embedding, *self.electronic_embeddings]
+        # Kernels in float32 read a table in place of the basis.
+        has_table = self.backend != "torch" and self.frame_map.weight.dtype == torch.float32
+        return parts if has_table else [*parts, self.radial_basis]

@@ -15,6 +15,8 @@ class GradedRBF(nn.Module):
     demand otherwise.
     """
 
+    replayable_parts = ()
+
     def __init__(self, n_rbf: int, cutoff: float) -> None:
         super().__init__()
         self.n_rbf, self.cutoff = n_rbf, cutoff

@@ -5,14 +5,11 @@ slower than float32 on an AMD Zen 3). This one joins all matrices of a shape int
 """
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
-
-from ..replay.graph import Replayed
 
 # This quintic of Jordan et al. (2024) drives singular values to about 1 in a few steps.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -67,7 +64,6 @@ class Muon(torch.optim.Optimizer):
         defaults = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "steps": steps}
         # With "fused", loading a state puts AdamW's step counts on the parameters' device.
         super().__init__(groups, defaults | {"fused": True})
-        self._replays: dict[object, Replayed] = {}  # on a GPU, a hundred launches less for a step
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
@@ -102,11 +98,7 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_lerp_(velocities, grads, 1 - group["momentum"])
         lookahead = torch.stack(grads)
         torch._foreach_lerp_(lookahead.unbind(), velocities, group["momentum"])
-        key = lookahead.shape, lookahead.device, group["steps"]
-        if key not in self._replays:
-            function = partial(orthogonalize, steps=group["steps"])
-            self._replays[key] = Replayed("Replaying Muon as a CUDA graph", function, lookahead)
-        updates = self._replays[key](lookahead)
+        updates = orthogonalize(lookahead, group["steps"])
         # An orthogonal matrix has entries of 1 / sqrt(longer side); AdamW's updates are about 0.2.
         size = 0.2 * max(updates.shape[1:]) ** 0.5
         torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])

@@ -41,7 +41,9 @@ class _Passes:
         if self.n_checks < N_CHECKS:
             self.n_checks += 1
             for each in self.cotangents:
-                each.fill_(self.n_checks)
+                # Equal cotangents would test nothing of the forces, whose sum is always zero.
+                ramp = torch.arange(each.numel(), device=each.device).view_as(each)
+                each.copy_(torch.cos(ramp * self.n_checks))
             # In half precision, the last bit of a sum can tip a rounding.
             tolerance = 5e-2 if autocasting(self.graph.device) else 1e-3
             self.graph.verify(lambda results: [*results[0][0], results[1][0]], tolerance)
