@@ -20,6 +20,7 @@ if DEVICE == "cpu":  # before anything imports Triton
 import schnetpack.cli  # noqa: E402
 
 from schnetpack_savenet.cli import main  # noqa: E402
+from schnetpack_savenet.compiler.cpu import threads  # noqa: E402
 from schnetpack_savenet.data import qm9  # noqa: E402
 
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
@@ -41,6 +42,22 @@ SMALL_QM9 = ["data.num_train=160", "data.num_val=40", "data.num_test=40", "data.
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def as_on_a_mac(monkeypatch):
+    """Torch has neither MKL nor GNU OpenMP. Plans made before or after are not used."""
+    execute = sys.modules["schnetpack_savenet.compiler.cpu.execute"]
+    monkeypatch.setattr(threads, "_in_torch", lambda name: None)
+    monkeypatch.setattr(execute, "_runner", execute._runner.__wrapped__)
+    monkeypatch.setattr(execute, "_plan", execute._plan.__wrapped__)
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,14 @@ def follows[P](module: object, protocol: type[P]) -> TypeGuard[P]:
     return all(hasattr(module, name) for name in get_protocol_members(protocol))
 
 
+def declares(module: object, protocol: type, flag: str) -> bool:
+    """Say whether `module` follows `protocol`, and its own class sets that flag of it.
+
+    Such a flag is a promise that a subclass might break, so an inherited one does not count.
+    """
+    return follows(module, protocol) and flag in vars(type(module)) and bool(getattr(module, flag))
+
+
 # Representations
 
 
@@ -81,6 +89,22 @@ class TakesChargeAndSpin(Protocol):
     def embedding_width(self) -> int: ...
 
 
+class LocalFeatures(Protocol):
+    """This representation can be compiled together with a `LocalEnergy`, for simulations."""
+
+    backend: str  # one of `compiler.BACKENDS`
+
+    @property
+    def is_local(self) -> bool:
+        """This says that the positions enter only through the pair vectors. See `declares`."""
+
+    def local_arguments(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+        """Return the arguments `s` and `first_phi` of `encode`, which no position enters."""
+
+    def encode(self, pairs: Any, s: Tensor, *, first_phi: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the atoms' scalars and vectors, by code that the compiler can trace."""
+
+
 # Heads
 
 
@@ -139,6 +163,29 @@ class HasReferences(Protocol):
         """Return how much each atom counts, (n_atoms,)."""
 
     def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]: ...
+
+
+class LocalEnergy(Protocol):
+    """This head's output is the sum over atoms of references[element] + `excess`."""
+
+    output_key: str
+    references: Tensor
+
+    @property
+    def is_local(self) -> bool:
+        """This says that the above holds. See `declares`."""
+
+    def constants(self, inputs: dict[str, Tensor]) -> Sequence[Any]:
+        """Return the last arguments of `excess`, which follow from the elements and the pairs."""
+
+    def excess(self, pairs: Any, s: Tensor, *constants: Tensor) -> Tensor:
+        """Return a number for each atom, by code that the compiler can trace."""
+
+
+class ReadsOnlyAtoms(Protocol):
+    """This head reads no pairs and no other head's output, so it can follow a compiled energy."""
+
+    reads_only_atoms: bool  # See `declares`.
 
 
 class HasRange(Protocol):

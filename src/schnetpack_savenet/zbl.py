@@ -1,8 +1,9 @@
 """Two nuclei repel each other by the screened potential of Ziegler, Biersack and Littmark."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from ase import units
 
 # The screening function is a sum of exponentials with these weights and decay rates.
@@ -11,14 +12,28 @@ _RATES = 3.19980, 0.94229, 0.40290, 0.20162
 _LENGTH = 0.46850  # Å
 
 
-def zbl_energy(first: Any, second: Any, distances: Any) -> Any:
-    """Return the energies in eV of pairs with these atomic numbers and distances in Å.
+def screening(numbers: Any) -> Any:
+    """Return what nuclei with these atomic numbers add to a pair's inverse screening length."""
+    return numbers**0.23 / _LENGTH
 
-    The arguments are all arrays, or all tensors.
+
+def screened(charges: Any, screenings: Any, distances: Any, exp: Callable[[Any], Any]) -> Any:
+    """Return the energies of pairs in eV, for arrays or tensors.
+
+    Args:
+        charges: the product of the two atomic numbers.
+        screenings: the sum of their `screening`.
+        distances: in Å.
+        exp: the exponential function for that kind of array.
     """
-    scaled = distances * (first**0.23 + second**0.23) / _LENGTH
-    terms = (w * math.e ** (-rate * scaled) for w, rate in zip(_WEIGHTS, _RATES, strict=True))
-    return units.Hartree * units.Bohr * first * second / distances * sum(terms)
+    scaled = distances * screenings
+    terms = (w * exp(-rate * scaled) for w, rate in zip(_WEIGHTS, _RATES, strict=True))
+    return units.Hartree * units.Bohr * charges / distances * sum(terms)
+
+
+def zbl_energy(first: Any, second: Any, distances: Any) -> Any:
+    """Return the energies in eV of pairs with these atomic numbers and distances in Å."""
+    return screened(first * second, screening(first) + screening(second), distances, np.exp)
 
 
 def zbl_force(first: Any, second: Any, distances: Any) -> Any:

@@ -14,7 +14,7 @@ from torch import nn
 from toys import CUTOFF, Problem
 
 from schnetpack_savenet import GradedRBF
-from schnetpack_savenet.compiler import Compiled, OnPairs, Pairs, compiled, cpu, spline
+from schnetpack_savenet.compiler import Compiled, OnPairs, Pairs, compiled, cpu, spline, stepwise
 from schnetpack_savenet.compiler.cpu import threads
 from schnetpack_savenet.compiler.pairs import one_direction
 
@@ -29,7 +29,7 @@ def test_matches_torch_to_second_order(n_pairs, n_channels, both_ways, dtype):
 
 @pytest.mark.parametrize("n_pairs", [0, 13])
 def test_step_by_step_gives_the_same(n_pairs, monkeypatch):
-    monkeypatch.setattr(cpu, "can_execute", lambda _: False)
+    monkeypatch.setattr(cpu, "execute", stepwise.execute)
     Problem(5, n_pairs, 7, both_ways=True).assert_matches_torch("fused")
 
 

@@ -192,7 +192,7 @@ def test_a_force_field_runs_in_schnetpacks_calculator(tmp_path):
     )
 
 
-def test_a_lower_precision_of_products_leaves_the_filters_table_exact(monkeypatch):
+def test_a_lower_precision_of_products_leaves_the_filters_table_exact():
     """The CPU has no TF32, so this rounds float32 products with the radial basis as that would."""
     from torch.overrides import TorchFunctionMode
 
@@ -203,9 +203,6 @@ def test_a_lower_precision_of_products_leaves_the_filters_table_exact(monkeypatc
                 args = [each.half().float() for each in args]
             return function(*args, **kwargs or {})
 
-    monkeypatch.setattr(
-        "schnetpack_savenet.compiler.cpu.can_execute", lambda _: False
-    )  # as on a GPU
     atoms = rattled("CH3CH2OH")
     expected = SaVeNetCalculator("ethanol").get_forces(atoms)
     n_rbf = load_model("ethanol").model.representation.radial_basis.n_rbf

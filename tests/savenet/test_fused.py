@@ -8,13 +8,10 @@ from models import CUTOFF, batch_of, cluster, randomize, rattled
 from schnetpack import nn as snn
 
 from schnetpack_savenet import SaVeNet
-from schnetpack_savenet.compiler import cpu
-from schnetpack_savenet.compiler.cpu import threads
+from schnetpack_savenet.compiler import cpu, stepwise
 from schnetpack_savenet.compiler.graph import Extent, Product
 from schnetpack_savenet.compiler.program import Program
 from schnetpack_savenet.keys import PROGRESS
-
-needs_mkl = pytest.mark.skipif(not threads.has_team_functions(), reason="torch has no MKL")
 
 
 def network(n_channels=7, n_layers=3, dtype=torch.float64, **options):
@@ -51,13 +48,6 @@ def graphs(monkeypatch):
     return found
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize("noise", [False, True])
 @pytest.mark.parametrize("sizes", [[1], [5, 1, 9], [27] * 4])
 def test_matches_definition_to_second_order(sizes, noise):
@@ -72,7 +62,7 @@ def test_float32_matches_the_float64_definition_to_second_order(
 ):
     """This is the path of production: the spline, both directions together, and training's loss."""
     if not in_one_call:
-        monkeypatch.setattr(cpu, "can_execute", lambda _: False)
+        monkeypatch.setattr(cpu, "execute", stepwise.execute)
     frames = [cluster(0, 20), cluster(1, 1), rattled(bulk("Cu", cubic=True))]
     model = network(n_channels)
     exact = derivatives(model, batch_of(frames), "torch")
@@ -85,7 +75,6 @@ def test_float32_matches_the_float64_definition_to_second_order(
     assert max(total, slope) < 1e-5 and max(curvature, *by_weights) < 1e-4
 
 
-@needs_mkl
 def test_a_layer_takes_six_kernels_and_stores_no_channels_for_a_pair(graphs):
     for n_layers in (2, 3):
         energy(network(32, n_layers, torch.float32), batch_of([cluster(0, 6)], torch.float32))
@@ -121,10 +110,11 @@ def test_any_number_of_threads(n_threads, set_threads):
     assert torch.get_num_threads() == n_threads
 
 
-def test_without_mkl_the_steps_run_one_by_one(graphs, monkeypatch):
-    monkeypatch.setattr(threads, "has_team_functions", lambda: False)
-    assert_matches_definition(network(), batch_of([cluster(0, 6)]))
-    assert not graphs
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_without_mkl_and_openmp_it_is_still_one_call(n_threads, graphs, set_threads, as_on_a_mac):
+    set_threads(n_threads)
+    assert_matches_definition(network(40, 2), batch_of([cluster(n, 25) for n in range(25)]))
+    assert graphs
 
 
 def test_finite_differences():
@@ -151,7 +141,6 @@ def test_backward_fills_the_gradients_of_the_weights(named):
     torch.testing.assert_close([each.grad for each in weights], list(expected))
 
 
-@needs_mkl
 def test_the_pass_for_the_forces_leaves_out_the_weights(graphs):
     model, batch = network(), batch_of([cluster(0, 6)])
     positions = batch["_positions"].requires_grad_()

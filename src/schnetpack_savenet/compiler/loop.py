@@ -35,9 +35,16 @@ class Loop(ABC):
         return rows * operand.width * n_channels
 
 
+class Sizes(Loop):
+    """This stands in for a loop in a graph that has only matrix products."""
+
+    def run(self, program: Program, inputs: Sequence[Tensor | None], like: Tensor) -> list[Tensor]:
+        raise TypeError("a program needs the atoms or the pairs of a batch")
+
+
 def extents_of(atoms: Loop, pairs: Loop) -> list[int]:
     """Return the value of each `Extent` in the batch of these loops."""
-    return [1, atoms.n_items, pairs.n_items, pairs.n_rows]
+    return [1, atoms.n_atoms, pairs.n_items, pairs.n_rows]
 
 
 def require_fit(tensors: Sequence[Tensor], sizes: Sequence[int], like: Tensor) -> None:

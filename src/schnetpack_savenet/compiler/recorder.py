@@ -111,7 +111,7 @@ class Recorder:
 
     def sum_over_pairs(self, terms: Terms, n_channels: int, onto: Value | None) -> Value:
         """Return the sums in which `terms[0]` goes to atom i, and `terms[1]`, if any, to atom j."""
-        width = terms[0].size
+        width = terms.size // len(terms)
         value = Value(Size(Extent.ATOMS, width * n_channels), (onto,) if onto else ())
         formulas = list(terms.flat) if len(terms) == 2 else [*terms.flat, *[ZERO] * width]
         return self._emit(Source(value, Place.ENDS, span=2), formulas, n_channels)

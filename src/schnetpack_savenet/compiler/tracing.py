@@ -38,15 +38,23 @@ class Table:
         return self.basis is None or spline_of(self.basis, cutoff, device) is self.spline
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trace:
     """A trace is a graph, with what a call needs in order to run it."""
 
     graph: Graph
-    fetches: list[Fetch]  # for each input of the graph
+    fetches: dict[Value, Fetch]  # for each input of the graph
     row_shapes: list[tuple[int, ...]]  # of each result, which has a row for each atom
     is_tuple: bool  # whether the function returns a tuple, and not one tensor
     table: Table
+    # These inputs change with the geometry.
+    vectors: Value
+    first_rows: Value | None
+    by_torch: list[Value]  # the functions of the distances that could not be traced
+
+    def fetch(self, value: Value, call: Call) -> Tensor:
+        """Return an input of the graph for one call."""
+        return self.fetches[value](call)
 
     @cached_property
     def n_channels(self) -> int:
@@ -80,10 +88,13 @@ def trace(
     graph = symbolic.recorder.finish(list(fetches), results)
     return Trace(
         graph,
-        [fetches[value] for value in graph.inputs],
+        fetches,
         [each.row_shape for each in symbols],
         isinstance(returned, tuple),
         symbolic.table or Table(),
+        symbolic.vectors_value,
+        symbolic.first_rows,
+        symbolic.by_torch,
     )
 
 
@@ -96,7 +107,10 @@ class _SymbolicPairs:
         self.table: Table | None = None
         self._n_directions = n_directions
         self._pair_arguments: dict[Symbol, tuple[int, OnPairs]] = {}
-        self.vectors = self._input_on_pairs((3,), lambda call: call.vectors, is_odd=True)
+        self.first_rows: Value | None = None
+        self.by_torch: list[Value] = []
+        self.vectors_value = inputs.add(Extent.PAIRS, 3, lambda call: call.vectors)
+        self.vectors = self._on_pairs(self.vectors_value, (3,), is_odd=True)
         self.distances = self.vectors.square().sum(dim=1).sqrt()
 
     def argument(self, number: int, example: Argument) -> Symbol | None:
@@ -108,7 +122,9 @@ class _SymbolicPairs:
         if example is None:
             return None
         if isinstance(example, OnPairs):
-            symbol = self._input_on_pairs(example.tensor.shape[1:], fetch, example.is_odd)
+            row_shape = example.tensor.shape[1:]
+            value = self.inputs.add(Extent.PAIRS, math.prod(row_shape), fetch)
+            symbol = self._on_pairs(value, row_shape, example.is_odd)
             self._pair_arguments[symbol] = number, example
             return symbol
         row_shape = example.shape[1:]
@@ -138,7 +154,7 @@ class _SymbolicPairs:
         except (TypeError, AttributeError, RuntimeError):
             if not isinstance(function, nn.Module):  # It might mean something else by then.
                 raise
-            return self._input_on_pairs((), lambda call: function(call.distances))
+            return self._left_to_torch((), lambda call: function(call.distances))
         return traced
 
     def expand(self, basis: Callable[..., Tensor], *more: Symbol) -> "_Expansion":
@@ -155,7 +171,8 @@ class _SymbolicPairs:
     def _expand_by_spline(self, table: Table, spline: Spline) -> "_Expansion":
         n_rows, n_functions = spline.coefficients.shape
         self.table = replace(table, n_rows=n_rows, span=SPAN)
-        first_rows = self._input_on_pairs((), lambda call: call.first_rows.float())
+        self.first_rows = self.inputs.add(Extent.PAIRS, 1, lambda call: call.first_rows.float())
+        first_rows = self._on_pairs(self.first_rows, ())
         weights = Symbol.stack(row_weights(self.distances * spline.density - first_rows), dim=1)
         coefficients = self.inputs.add(Extent.ROWS, n_functions, lambda _: spline.coefficients)
         return _Expansion(weights, coefficients)
@@ -178,18 +195,19 @@ class _SymbolicPairs:
         identity = self.inputs.add(
             Extent.ROWS, width, lambda _: torch.eye(width, dtype=dtype, device=device)
         )
-        return _Expansion(self._input_on_pairs((width,), fetch), identity)
+        return _Expansion(self._left_to_torch((width,), fetch), identity)
 
     def _on_atoms(self, value: Value, row_shape: Sequence[int]) -> Symbol:
         shape, n_channels = ((1, *row_shape[:-1], 1), row_shape[-1]) if row_shape else ((1,), 1)
         terms = self.recorder.loads(Source(value, Place.ATOM), shape, n_channels)
         return Symbol(self.recorder, self.inputs, Extent.ATOMS, terms, n_channels)
 
-    def _input_on_pairs(
-        self, row_shape: Sequence[int], fetch: Fetch, is_odd: bool = False
-    ) -> Symbol:
-        source = Source(self.inputs.add(Extent.PAIRS, math.prod(row_shape), fetch), Place.PAIR)
-        forward = self.recorder.loads(source, (1, *row_shape), 1)
+    def _left_to_torch(self, row_shape: Sequence[int], fetch: Fetch) -> Symbol:
+        self.by_torch.append(self.inputs.add(Extent.PAIRS, math.prod(row_shape), fetch))
+        return self._on_pairs(self.by_torch[-1], row_shape)
+
+    def _on_pairs(self, value: Value, row_shape: Sequence[int], is_odd: bool = False) -> Symbol:
+        forward = self.recorder.loads(Source(value, Place.PAIR), (1, *row_shape), 1)
         directions = [forward, -forward if is_odd else forward][: self._n_directions]
         return Symbol(self.recorder, self.inputs, Extent.PAIRS, np.concatenate(directions))
 

@@ -19,13 +19,13 @@ SMALL = 80  # atoms
 
 
 class PairFinder:
-    """This finds every pair within `cutoff`, in both directions.
+    """This finds every pair within `cutoff`, by default in both directions.
 
     With a `skin`, vesin searches anew only when needed.
     """
 
-    def __init__(self, cutoff: float, skin: float = 0.0) -> None:
-        self.cutoff, self.skin = cutoff, skin
+    def __init__(self, cutoff: float, skin: float = 0.0, both_directions: bool = True) -> None:
+        self.cutoff, self.skin, self.both_directions = cutoff, skin, both_directions
         # Cutoffs are about 5 Å, so this keeps the limits lenient in any unit of length.
         self._angstrom = min(1.0, cutoff / 5)
         self.min_distance = MIN_DISTANCE * self._angstrom
@@ -34,7 +34,7 @@ class PairFinder:
         self._has_skin = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PairFinder, (self.cutoff, self.skin)
+        return PairFinder, (self.cutoff, self.skin, self.both_directions)
 
     def __call__(self, positions: Array, cell: Array, pbc: Array) -> tuple[Array, Array, Array]:
         """Return the atoms i and j of each pair, and the offset of j's image, (n_pairs, 3)."""
@@ -46,14 +46,25 @@ class PairFinder:
         i, j = pairs.T.astype(np.int64, order="C")
         return i, j, shifts @ box
 
+    def with_shifts(self, positions: Array, cell: Array, pbc: Array) -> tuple[Array, Array]:
+        """Return i and j, (n_pairs, 2), and j's image in lattice vectors, (n_pairs, 3)."""
+        pairs, shifts = self.search(positions, self.checked_box(positions, cell, pbc), pbc, "PS")
+        return pairs.astype(np.int64), shifts
+
+    @staticmethod
+    def all_pairs(n_atoms: Array) -> tuple[Array, Array]:
+        """Return one direction of every pair in a batch of molecules with so many atoms each."""
+        atoms = np.arange(n_atoms.sum())
+        later = np.repeat(n_atoms.cumsum(), n_atoms) - atoms - 1
+        i = np.repeat(atoms, later)
+        return i, i + 1 + np.arange(len(i)) - np.repeat(later.cumsum() - later, later)
+
     def in_molecules(self, positions: Array, n_atoms: Array) -> tuple[Array, Array, Array]:
         """Return i, j and the offsets for a batch of small molecules, by trying all their pairs.
 
         For up to `SMALL` atoms in a molecule, that takes less time than a call to vesin.
         """
-        later = np.repeat(n_atoms.cumsum(), n_atoms) - np.arange(1, len(positions) + 1)
-        i = np.repeat(np.arange(len(positions)), later)
-        j = i + 1 + np.arange(len(i)) - np.repeat(later.cumsum() - later, later)
+        i, j = self.all_pairs(n_atoms)
         squares = sum((axis.take(i) - axis.take(j)) ** 2 for axis in positions.T.copy())
         if not (np.isfinite(positions).all() and np.all(squares >= self.min_distance**2)):
             raise ValueError("atoms coincide, or the positions hold NaN or infinity")
@@ -90,7 +101,7 @@ class PairFinder:
         # Torch has one thread in a loader's worker, where vesin would otherwise take all cores.
         n_threads = torch.get_num_threads()
         return vesin.NeighborList(
-            cutoff=self.cutoff, full_list=True, skin=skin, n_threads=n_threads
+            cutoff=self.cutoff, full_list=self.both_directions, skin=skin, n_threads=n_threads
         )
 
     def _periodic_box(self, positions: Array, cell: Array, pbc: Array) -> Array:

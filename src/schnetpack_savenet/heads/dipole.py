@@ -29,6 +29,7 @@ class DipoleHead(Transform):
 
     scale: Tensor
     replayable_parts = ()
+    reads_only_atoms = True
 
     def __init__(
         self,

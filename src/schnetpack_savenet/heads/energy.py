@@ -1,16 +1,18 @@
 """This head gives the energy of a force field."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from schnetpack import properties
-from schnetpack.nn import cosine_cutoff
 from torch import Tensor
 
+from ..compiler import OnPairs, Pairs
 from ..data.module import CachedDataModule
 from ..io.database import ISOLATED
+from .pooling import pairs_of
 from .scalar import ScalarHead
 
 # An atom counts as fully bound when its cutoff functions add up to this: one neighbour at half
@@ -31,6 +33,7 @@ class EnergyHead(ScalarHead):
     isolated: Tensor  # (N_ELEMENTS,) the energies of isolated atoms
     has_isolated: Tensor  # (N_ELEMENTS,) which of them are known
     replayable_parts = ()
+    is_local = True
 
     def __init__(
         self,
@@ -60,17 +63,37 @@ class EnergyHead(ScalarHead):
                 self.scale.fill_(_REACH * typical)
 
     def shares(self, inputs: dict[str, Tensor]) -> Tensor:
-        shares = super().shares(inputs)
-        if shares.is_cpu and not self.has_isolated.any():
-            return shares
-        envelope = cosine_cutoff(
-            torch.linalg.vector_norm(inputs[properties.Rij], dim=1), self.cutoff
-        )
-        neighbors = envelope.new_zeros(len(shares)).index_add(0, inputs[properties.idx_i], envelope)
-        numbers = inputs[properties.Z]
-        free = (1 - neighbors / _BOUND).clamp(min=0).pow(3) * self.has_isolated[numbers]
-        # A caller that casts the whole model to float32 casts these buffers too.
-        return shares.lerp(self.isolated[numbers].double(), free.double())
+        numbers, learned = inputs[properties.Z], self.scale * self.learned(inputs)
+        pairs = pairs_of(inputs, self.cutoff)
+        constants = [x.tensor if isinstance(x, OnPairs) else x for x in self.constants(inputs)]
+        # A GPU must not be waited for. On a CPU, the adjustment is seldom needed.
+        if not numbers.is_cpu or self.needs_adjusting(pairs, learned, *constants):
+            learned = self.adjusted(pairs, learned, *constants)
+        return self.references[numbers] + learned
+
+    def excess(self, pairs: Pairs, s: Tensor, *constants: Tensor) -> Tensor:
+        return self.adjusted(pairs, super().excess(pairs, s), *constants)
+
+    def constants(self, inputs: dict[str, Tensor]) -> Sequence[Tensor | OnPairs]:
+        """Return for each atom the excess of the isolated atom, and 1 where that is known."""
+        is_known = self.has_isolated.to(self.references.dtype)
+        tables = torch.stack([is_known * (self.isolated - self.references), is_known])
+        return tables[:, inputs[properties.Z]].unbind()
+
+    def needs_adjusting(self, pairs: Pairs, learned: Tensor, *constants: Tensor) -> bool:
+        """Say whether `adjusted` might differ from `learned`."""
+        return bool(self.has_isolated.any())
+
+    def adjusted(self, pairs: Pairs, learned: Tensor, *constants: Tensor) -> Tensor:
+        """Return each atom's energy above its reference, given what the network says of it."""
+        free, is_known = constants
+        neighbors = pairs.sum(0.5 + 0.5 * torch.cos(pairs.distances * (math.pi / self.cutoff)))
+        return blend(learned, free, (1 - neighbors / _BOUND).clamp(min=0) ** 3 * is_known)
+
+
+def blend(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    """Pass from `start` to `end`. At a weight of 1 nothing is left of `start`, however large."""
+    return (1 - weight) * start + weight * end
 
 
 def _typical_size(forces: Tensor) -> float:

@@ -10,17 +10,22 @@ An atom's share of the energy is the network's only among neighbours like those 
 None of this acts on a training structure, so it costs no accuracy there.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
 import torch
 from ase.data import covalent_radii
 from schnetpack import properties
 from torch import Tensor, nn
 
-from ..compiler import Pairs
+from ..compiler import OnPairs, Pairs
 from ..data.module import CachedDataModule
 from ..io.limits import N_ELEMENTS
 from ..units import to_ase
-from ..zbl import zbl_energy
-from .energy import EnergyHead
+from ..zbl import screened, screening
+from .energy import EnergyHead, blend
+from .pooling import pairs_of
 
 # A pair's core begins at the smaller of these fractions of its shortest distance in training, and
 # of the sum of its covalent radii. The network is gone when the pair is closer again by `_CORE`.
@@ -33,46 +38,48 @@ _CROWDED, _CRUSHED = 1.4, 2.2
 # element's longest in training. It is broken at `_BROKEN` times that.
 _STRETCHED, _BROKEN = 1.3, 2.3
 _LONGEST = 10.0  # With this limit on that multiple, an atom with no neighbour is always free.
-_SHARPNESS = 8  # of the mean that picks an atom's shortest bond
 _LEAST_DEPTH = 2.0  # eV
 
 
-class _Surroundings:
-    """These measure how close and how far each atom's neighbours are."""
+class _Constants(NamedTuple):
+    """These follow from the elements. All but the last are for each atom."""
 
-    def __init__(self, inputs: dict[str, Tensor], cutoff: float, radii: Tensor) -> None:
-        self._numbers, self._radii = inputs[properties.Z], radii
-        i, j = inputs[properties.idx_i], inputs[properties.idx_j]
-        self.pairs = Pairs(len(self._numbers), i, j, inputs[properties.Rij], cutoff)
-        self._reach = self.pairs.distances / cutoff
+    free: Tensor  # the energy of the isolated atom above the reference, or 0
+    has_isolated: Tensor  # 1 where that is known
+    radii: Tensor
+    longest_bond: Tensor
+    per_crowding: Tensor  # 1 over the greatest crowding in training, or 0
+    charges: Tensor  # of the nuclei
+    screening: Tensor
+    core: Tensor  # for each pair
 
-    @property
-    def elements(self) -> Tensor:
-        """This is the index of each pair's two elements in a flattened table, (n_pairs,)."""
-        pairs, numbers = self.pairs, self._numbers
-        return pairs.at_receiver(N_ELEMENTS * numbers) + pairs.at_sender(numbers)
 
-    @property
-    def taper(self) -> Tensor:
-        """This is near 1 at the distances of bonds, and 0 at the cutoff, (n_pairs,)."""
-        return 1 - self._reach.square().square()
+def _taper(pairs: Pairs) -> Tensor:
+    """Return what is near 1 at the distances of bonds, and 0 at the cutoff, (n_pairs,)."""
+    return 1 - (pairs.distances / pairs.cutoff).square().square()
 
-    @property
-    def crowding(self) -> Tensor:
-        """This grows steeply as an atom's neighbours come closer, (n_atoms,)."""
-        return self.pairs.sum((1 / self._reach - 1).square())
 
-    @property
-    def bond(self) -> Tensor:
-        """This is about an atom's shortest distance over the sum of the two radii, (n_atoms,).
+def _crowding(pairs: Pairs) -> Tensor:
+    """Return what grows steeply as an atom's neighbours come closer, (n_atoms,)."""
+    return pairs.sum((pairs.cutoff / pairs.distances - 1).square())
 
-        It grows without a kink as neighbours leave, to about 30 when there is none.
-        """
-        pairs, radii = self.pairs, self._radii[self._numbers]
-        sums = pairs.at_receiver(radii) + pairs.at_sender(radii)
-        # Capped, this cannot overflow, and still says that the bond is whole.
-        closeness = (sums * self.taper / pairs.distances).clamp(0, 2)
-        return pairs.sum(closeness**_SHARPNESS).clamp(min=1e-12) ** (-1 / _SHARPNESS)
+
+def _bond(pairs: Pairs, radii: Tensor) -> Tensor:
+    """Return about an atom's shortest distance over the sum of the two radii, (n_atoms,).
+
+    It is a power mean, which grows without a kink as neighbours leave, to about 30 without any.
+    """
+    sums = pairs.at_receiver(radii) + pairs.at_sender(radii)
+    # Capped, this cannot overflow, and still says that the bond is whole.
+    closeness = (sums * _taper(pairs) / pairs.distances).clamp(0, 2)
+    eighth_powers = pairs.sum(closeness.square().square().square())
+    return eighth_powers.clamp(min=1e-12).sqrt().sqrt().rsqrt()
+
+
+def _elements(batch: dict[str, Tensor]) -> Tensor:
+    """Return the index of each pair's two elements in a flattened table, (n_pairs,)."""
+    numbers, i, j = (batch[key] for key in (properties.Z, properties.idx_i, properties.idx_j))
+    return (N_ELEMENTS * numbers).take(i) + numbers.take(j)
 
 
 class ForceFieldHead(EnergyHead):
@@ -83,9 +90,11 @@ class ForceFieldHead(EnergyHead):
     most_crowded: Tensor  # (N_ELEMENTS,) in training, or 0
     longest_bond: Tensor  # (N_ELEMENTS,) in training, as a multiple of the sum of the radii
     depth: Tensor  # The network may lower a share by this much freely, and by twice it at most.
-    units: Tensor  # (2,) the model's units of length and of energy, in Å and eV
+    length_unit: Tensor  # the model's, in Å
+    energy_unit: Tensor  # the model's, in eV
     radii: Tensor  # (N_ELEMENTS,) in the model's unit
     replayable_parts = ()
+    is_local = True
 
     def __init__(
         self,
@@ -102,7 +111,8 @@ class ForceFieldHead(EnergyHead):
         self.register_buffer("most_crowded", torch.zeros_like(radii))
         self.register_buffer("longest_bond", torch.full_like(radii, _STRETCHED))
         self.register_buffer("depth", torch.tensor(_LEAST_DEPTH, dtype=torch.float64))
-        self.register_buffer("units", torch.ones(2, dtype=torch.float64))
+        self.register_buffer("length_unit", torch.ones((), dtype=torch.float64))
+        self.register_buffer("energy_unit", torch.ones((), dtype=torch.float64))
 
     def datamodule(self, data: CachedDataModule) -> None:
         """Fit the references, and note the range of the training set."""
@@ -113,15 +123,17 @@ class ForceFieldHead(EnergyHead):
             energy = to_ase(database.units[name])
         else:
             energy = to_ase(database.units.get(properties.forces)) * length
-        self.units = self.units.new_tensor([length, energy])
+        self.length_unit.fill_(length)
+        self.energy_unit.fill_(energy)
         self.radii = self.radii.new_tensor(covalent_radii[:N_ELEMENTS]) / length
 
         lowest = 0.0
         for batch in data.with_pair_vectors():
-            numbers, around = batch[properties.Z], self._surroundings(batch)
+            numbers, pairs = batch[properties.Z], pairs_of(batch, self.cutoff)
             self.widen_range(batch)
             # An atom with no neighbour at all has no bond to measure.
-            bonds = (1.1 * around.bond).where(around.crowding > 0, 0).to(self.longest_bond)
+            bonds = 1.1 * _bond(pairs, self.radii[numbers])
+            bonds = bonds.where(_crowding(pairs) > 0, 0).to(self.longest_bond)
             self.longest_bond.scatter_reduce_(0, numbers, bonds.clamp(max=_LONGEST), "amax")
             if name in batch:
                 fitted = batch[properties.idx_m].bincount(self.references[numbers])
@@ -131,9 +143,9 @@ class ForceFieldHead(EnergyHead):
 
     def widen_range(self, batch: dict[str, Tensor]) -> None:
         """Keep the core and the crowding clear of these structures, which will be trained on."""
-        around = self._surroundings(batch)
-        distances, crowding = around.pairs.distances.to(self.core), around.crowding.to(self.core)
-        self.shortest.view(-1).scatter_reduce_(0, around.elements, distances, "amin")
+        pairs = pairs_of(batch, self.cutoff)
+        distances, crowding = pairs.distances.to(self.core), _crowding(pairs).to(self.core)
+        self.shortest.view(-1).scatter_reduce_(0, _elements(batch), distances, "amin")
         self.most_crowded.scatter_reduce_(0, batch[properties.Z], crowding, "amax")
         self._place_core()
 
@@ -143,7 +155,7 @@ class ForceFieldHead(EnergyHead):
             self.shortest = self.shortest.minimum(parent.shortest)
             self.longest_bond = self.longest_bond.maximum(parent.longest_bond)
             self.most_crowded = self.most_crowded.maximum(parent.most_crowded)
-            self.depth = self.depth.maximum(parent.depth * parent.units[1] / self.units[1])
+            self.depth = self.depth.maximum(parent.depth * parent.energy_unit / self.energy_unit)
         else:  # Its range is unknown, so no bond may feel the core.
             shortest_bonds = _OF_RADII_IF_UNSEEN / _OF_SHORTEST * (self.radii[:, None] + self.radii)
             self.shortest = self.shortest.minimum(shortest_bonds)
@@ -154,42 +166,46 @@ class ForceFieldHead(EnergyHead):
         if_seen = torch.minimum(_OF_SHORTEST * self.shortest, _OF_RADII * sums)
         self.core.copy_(if_seen.where(self.shortest.isfinite(), _OF_RADII_IF_UNSEEN * sums))
 
-    def shares(self, inputs: dict[str, Tensor]) -> Tensor:
-        numbers, around = inputs[properties.Z], self._surroundings(inputs)
-        learned = self.scale * self.learned(inputs)
-        # Each of these is up to 0 within the range of training, and 1 or more far outside it.
-        intrusion = (1 - around.pairs.distances / self.core.take(around.elements)) / _CORE
-        most_crowded = self.most_crowded.where(self.most_crowded > 0, torch.inf)[numbers]
-        crush = (around.crowding / most_crowded - _CROWDED) / (_CRUSHED - _CROWDED)
-        breakage = torch.zeros_like(crush)
-        if not numbers.is_cpu or self.has_isolated.any():
-            stretch = around.bond / self.longest_bond[numbers]
-            breakage = (stretch - 1) / (_BROKEN - 1) * self.has_isolated[numbers]
-        sinkage = -learned / self.depth - 1
+    def constants(self, inputs: dict[str, Tensor]) -> Sequence[Tensor | OnPairs]:
+        """Return the fields of `_Constants`."""
+        numbers, dtype = inputs[properties.Z], inputs[properties.R].dtype
+        charges = torch.arange(N_ELEMENTS, dtype=self.radii.dtype, device=numbers.device)
+        per_crowding = self.most_crowded.reciprocal().where(self.most_crowded > 0, 0)
+        tables = [self.radii, self.longest_bond, per_crowding, charges, screening(charges)]
+        core = OnPairs(self.core.take(_elements(inputs)).to(dtype))
+        return *super().constants(inputs), *torch.stack(tables).to(dtype)[:, numbers], core
 
-        references = self.references[numbers]
-        measures = intrusion, crush, breakage, sinkage
-        # A GPU must not be waited for. On a CPU, the rest is seldom needed.
-        if numbers.is_cpu and not torch.cat(measures).gt(0).any():
-            return references + learned
+    def needs_adjusting(self, pairs: Pairs, learned: Tensor, *constants: Tensor) -> bool:
+        with torch.no_grad():
+            # The pairs keep their distances, which must not be left without a gradient.
+            measures = self._measures(replace(pairs), learned, _Constants(*constants))
+        return bool(torch.cat(measures).gt(0).any())
 
+    def adjusted(self, pairs: Pairs, learned: Tensor, *constants: Tensor) -> Tensor:
+        given = _Constants(*constants)
+        intrusion, crush, breakage, sinkage = self._measures(pairs, learned, given)
         sunk = sinkage.clamp(min=0)
-        shares = references + learned + self.depth * (sunk - sunk.tanh())
-        free = self.isolated.where(self.has_isolated, self.references)[numbers].double()
-        shares = shares.lerp(free, _switch(breakage).double())
+        tanh = 2 * torch.sigmoid(2 * sunk) - 1
+        excess = blend(learned + (sunk - tanh) * self.depth, given.free, _switch(breakage))
         # These add up, so that one close neighbour suffices, and the sum passes 1 smoothly.
-        unknown = _switch(around.pairs.sum(_ramp(intrusion)) + _ramp(crush))
-        return shares.lerp(free + self._repulsion(numbers, around), unknown.double())
+        unknown = _switch(pairs.sum(_ramp(intrusion)) + _ramp(crush))
+        return blend(excess, given.free + self._repulsion(pairs, given), unknown)
 
-    def _surroundings(self, inputs: dict[str, Tensor]) -> _Surroundings:
-        return _Surroundings(inputs, self.cutoff, self.radii)
+    def _measures(self, pairs: Pairs, learned: Tensor, given: _Constants) -> list[Tensor]:
+        """Each is up to 0 within the range of training, and 1 or more far outside it."""
+        intrusion = (1 - pairs.distances / given.core) / _CORE
+        crush = (_crowding(pairs) * given.per_crowding - _CROWDED) / (_CRUSHED - _CROWDED)
+        stretch = _bond(pairs, given.radii) / given.longest_bond
+        breakage = (stretch - 1) / (_BROKEN - 1) * given.has_isolated
+        sinkage = -learned / self.depth - 1
+        return [intrusion, crush, breakage, sinkage]
 
-    def _repulsion(self, numbers: Tensor, around: _Surroundings) -> Tensor:
+    def _repulsion(self, pairs: Pairs, given: _Constants) -> Tensor:
         """Return each atom's half of the repulsion between its nucleus and its neighbours'."""
-        pairs, (length, energy), charges = around.pairs, self.units, numbers.double()
-        ends = pairs.at_receiver(charges), pairs.at_sender(charges)
-        energies = zbl_energy(*ends, pairs.distances.double() * length) / energy
-        return pairs.sum(energies * around.taper.square() / 2)
+        products = pairs.at_receiver(given.charges) * pairs.at_sender(given.charges)
+        screenings = pairs.at_receiver(given.screening) + pairs.at_sender(given.screening)
+        energies = screened(products, screenings, pairs.distances * self.length_unit, torch.exp)
+        return pairs.sum(energies * _taper(pairs).square() / 2) / self.energy_unit
 
 
 def _ramp(x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..compiler import full_precision
 from ..protocols import Quantity
+from .pooling import sum_per_structure
 
 # The energy is differentiated by these. An offset is added to its pair's vector, so the two have
 # the same gradient, and that gives the virial without straining anything.
@@ -33,12 +34,18 @@ def forces_and_stress(
         by_position, *by_pair = torch.autograd.grad(energy.sum(), leaves, create_graph=create_graph)
     results = {properties.forces: -by_position}
     if with_stress:
-        products = inputs[properties.Rij].detach().double()[:, :, None] * by_pair[0][:, None]
-        structure = inputs[properties.idx_m][inputs[properties.idx_i]]
-        virial = products.new_zeros(len(energy), 3, 3).index_add(0, structure, products)
-        volume = signed_volumes(inputs[properties.cell].double()).abs()[:, None, None]
-        results[properties.stress] = (virial + virial.mT) / 2 / volume.where(volume > 0, torch.inf)
+        results[properties.stress] = stress_of(inputs, by_pair[0])
     return results
+
+
+def stress_of(inputs: dict[str, Tensor], by_pair: Tensor) -> Tensor:
+    """Return the stress, given the energy's gradient by the pair vectors."""
+    products = inputs[properties.Rij].detach().double()[:, :, None] * by_pair[:, None]
+    # The sum goes by atom first, since a GPU is slow where all pairs add to the same place.
+    by_atom = products.new_zeros(len(inputs[properties.Z]), 3, 3)
+    virial = sum_per_structure(inputs, by_atom.index_add(0, inputs[properties.idx_i], products))
+    volume = signed_volumes(inputs[properties.cell].double()).abs()[:, None, None]
+    return (virial + virial.mT) / 2 / volume.where(volume > 0, torch.inf)
 
 
 class ForceHead(nn.Module):

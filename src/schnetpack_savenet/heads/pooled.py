@@ -23,6 +23,7 @@ class PooledHead(ScalarHead):
     """
 
     replayable_parts = ()
+    reads_only_atoms = True
 
     def __init__(self, n_in: int, output_key: str, n_hidden: int | None = None) -> None:
         super().__init__(n_in, output_key, n_hidden, extensive=False)

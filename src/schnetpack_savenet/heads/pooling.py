@@ -1,4 +1,4 @@
-"""These pool over the atoms of each structure. None of them makes the host wait for a GPU."""
+"""These pool over pairs and over the atoms of a structure. None makes the host wait for a GPU."""
 
 from functools import cache
 
@@ -6,6 +6,14 @@ import torch
 from ase.data import atomic_masses
 from schnetpack import properties
 from torch import Tensor
+
+from ..compiler import Pairs
+
+
+def pairs_of(inputs: dict[str, Tensor], cutoff: float) -> Pairs:
+    """Return the pairs of a batch that has their vectors."""
+    i, j = inputs[properties.idx_i], inputs[properties.idx_j]
+    return Pairs(len(inputs[properties.Z]), i, j, inputs[properties.Rij], cutoff)
 
 
 def sum_per_structure(inputs: dict[str, Tensor], values: Tensor) -> Tensor:

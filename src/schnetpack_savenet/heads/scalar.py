@@ -1,11 +1,13 @@
 """The paper's invariant decoder is a perceptron on the scalars, pooled over atoms."""
 
+from collections.abc import Sequence
+
 import torch
 from schnetpack import properties
 from schnetpack.transform import Transform
 from torch import Tensor
 
-from ..compiler import full_precision
+from ..compiler import OnPairs, Pairs, full_precision
 from ..data.module import CachedDataModule
 from ..data.statistics import each_atom, mean_over_atoms
 from ..io.limits import N_ELEMENTS
@@ -25,6 +27,7 @@ class ScalarHead(Transform):
     references: Tensor
     scale: Tensor
     replayable_parts = ()
+    reads_only_atoms = True
 
     def __init__(
         self, n_in: int, output_key: str, n_hidden: int | None = None, extensive: bool = True
@@ -77,11 +80,25 @@ class ScalarHead(Transform):
         inputs[self.output_key] = sum_per_structure(inputs, shares)
         return inputs
 
+    # With these, a simulation compiles the head together with the representation.
+
+    @property
+    def is_local(self) -> bool:
+        return self.extensive
+
+    def constants(self, inputs: dict[str, Tensor]) -> Sequence[Tensor | OnPairs]:
+        return ()
+
+    def excess(self, pairs: Pairs, s: Tensor, *constants: Tensor) -> Tensor:
+        values: Tensor = self.mlp(s)
+        return values.squeeze(1) * self.scale
+
 
 class SpatialExtentHead(ScalarHead):
     """This gives <R^2>: each atom's scalar times its squared distance from the centre of mass."""
 
     replayable_parts = ()
+    reads_only_atoms = True
 
     def __init__(self, n_in: int, output_key: str, n_hidden: int | None = None) -> None:
         super().__init__(n_in, output_key, n_hidden)

@@ -1,6 +1,7 @@
 """The catalog says what a model can be asked for, under which names, and in which units."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from schnetpack import properties as keys
 from schnetpack.datasets import QM9
@@ -22,6 +23,16 @@ def why_missing(name: str) -> str:
     return f"{name} needs " + ("a cell with a volume" if name == "stress" else "pbc=False")
 
 
+class Request(NamedTuple):
+    """This is what a prediction has to compute."""
+
+    # Each has a name in ASE, the model's output, and the factor to ASE's unit.
+    sources: tuple[tuple[str, str, float], ...]
+    has_derivatives: bool
+    has_stress: bool
+    needs_other_heads: bool  # than the energy's
+
+
 class Catalog:
     """This translates a model's outputs into ASE's names and units.
 
@@ -37,6 +48,7 @@ class Catalog:
         self._description = description
         self._why_no_derivatives = needs_of(model.representation).why_no_derivatives
         self.outputs = {name: (name, to_ase(unit)) for name, unit in description.units.items()}
+        self._requests: dict[tuple[frozenset[str], bool], Request] = {}
         self._need_origin: set[str] = set()
         self._units: dict[str, str] = {}  # where the kind of an output settles its unit in ASE
         self._energy = next((name for name in TOTAL_ENERGIES if name in self.outputs), None)
@@ -59,6 +71,25 @@ class Catalog:
         if self._energy is not None and not self._why_no_derivatives:
             names += sorted(DERIVATIVES)
         self.units = {name: self._unit_of(name) for name in names}
+
+    def request(self, wanted: frozenset[str], has_volume: bool) -> Request:
+        """Return the request for these properties. `has_volume` says whether any cell has one."""
+        if (wanted, has_volume) not in self._requests:
+            sources = {name: self.outputs[name] for name in wanted & self.outputs.keys()}
+            of_energy = {self._energy, per_atom_key(str(self._energy))}
+            needs_other_heads = any(key not in of_energy for key, _ in sources.values())
+            length = conversion(self._description.distance_unit, "Ang")
+            has_stress = has_volume and "stress" in wanted
+            for name, power in (("forces", 1), ("stress", 3)):
+                if name in wanted and (name == "forces" or has_stress):
+                    sources[name] = name, self.outputs["energy"][1] / length**power
+            self._requests[wanted, has_volume] = Request(
+                tuple((name, *sources[name]) for name in sorted(sources)),
+                "forces" in wanted or has_stress,
+                has_stress,
+                needs_other_heads,
+            )
+        return self._requests[wanted, has_volume]
 
     def _unit_of(self, name: str) -> str:
         if name in self._units or name in self._trained:

@@ -62,12 +62,12 @@ class Domain:
         self, description: Description, card: Card | None = None, extrapolate: bool = False
     ) -> None:
         self._description, self._card, self._extrapolate = description, card, extrapolate
-        self._accepted: tuple[bytes, bool] | None = None  # what the last structure was made of
+        self._accepted: tuple[bytes, bytes] | None = None  # what the last structure was made of
         self._warned, self._last_numbers = False, b""
 
     def conditions_of(self, atoms: Atoms) -> dict[str, float]:
         """Return the charge and multiplicity that the model takes, or refuse the structure."""
-        if (composition := (atoms.numbers.tobytes(), bool(atoms.pbc.any()))) != self._accepted:
+        if (composition := (atoms.numbers.tobytes(), atoms.pbc.tobytes())) != self._accepted:
             self._check_composition(atoms)
             self._accepted = composition
         self._check_geometry(atoms)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from schnetpack import atomistic
 from schnetpack import properties as keys
 from schnetpack.model import NeuralNetworkPotential
-from torch import Tensor, nn
+from torch import nn
 
+from ..compiler import NoKernelsError
 from ..data.neighbors import SMALL, PairFinder
 from ..heads.forces import LEAVES, forces_and_stress
 from ..heads.stock import quantities_of, replace_heads
@@ -24,22 +26,24 @@ from ..protocols import needs_of
 from ..replay import graph
 from ..replay.padding import replayable
 from ..units import conversion
-from .catalog import DERIVATIVES, Catalog
+from .catalog import DERIVATIVES, Catalog, Request
 from .context import prediction_context
 from .domain import Domain
+from .energy import Energy, Tensors
 from .model_file import Description
+from .native import NativeSimulation
 from .replay import Arrays, ReplayedSimulation
+from .skin import SKIN
 from .structures import Structure, cast_batch, join, join_with_pairs
 
 log = logging.getLogger(__name__)
 
 type Result = dict[str, Any]
-type Tensors = dict[str, Tensor]
 
 _PAIRS_PER_BATCH = {"cpu": 20_000, "cuda": 500_000}
-_MAX_REPLAYED_ATOMS = 20_000  # of several structures; more go batch by batch
+# Several structures with more atoms in all go batch by batch, and not as a simulation.
+_MAX_SIMULATED_ATOMS = {"cpu": 2000, "cuda": 20_000}
 _MAX_HESSIAN_ATOMS = 5000  # 1.8 GB
-_SKIN = 0.5  # Å
 
 
 class _Lock:
@@ -85,6 +89,7 @@ class Predictor:
         if self.device.type == "mps":
             raise ValueError("Apple's GPU lacks the float64 that energies need; use device='cpu'")
         self._batch_size = _PAIRS_PER_BATCH.get(self.device.type, _PAIRS_PER_BATCH["cpu"])
+        self._max_simulated = _MAX_SIMULATED_ATOMS.get(self.device.type, 0)
         self.dtype = _precision(dtype or next(model.parameters()).dtype)
         self._length = conversion(description.distance_unit, "Ang")
         self._warned = False
@@ -98,7 +103,7 @@ class Predictor:
         self.served = catalog.served
         self.targets = catalog.targets
         self.usual_properties = catalog.usual
-        self._neighbors = PairFinder(description.cutoff, _SKIN / self._length)
+        self._neighbors = PairFinder(description.cutoff, SKIN / self._length)
 
         # Derivatives are taken only on demand, and in the same way for every model.
         model.input_modules = nn.ModuleList(
@@ -110,11 +115,14 @@ class Predictor:
         for parameter in model.parameters():  # not the heads' buffers: offsets stay float64
             parameter.data = parameter.data.to(self.dtype)
         model.requires_grad_(False).to(self.device).eval()
-        self._replayed = None
+        self._energy = self._native = self._replayed = None
+        if "energy" in catalog.outputs:
+            self._energy = Energy.of(model, catalog.outputs["energy"][0])
+        reach = description.cutoff, self._neighbors.skin
         if graph.available(self.device) and replayable(model):
-            self._replayed = ReplayedSimulation(
-                self.device, description.cutoff, self._neighbors.skin
-            )
+            self._replayed = ReplayedSimulation(self.device, *reach)
+        elif self._energy and self.device.type == "cpu":
+            self._native = NativeSimulation(self._energy, *reach)
 
     def predict(
         self, frames: Iterable[Atoms], properties: Collection[str] | None = None
@@ -163,9 +171,11 @@ class Predictor:
         return results + self._predict_group(group[half:], wanted, frames, first + half)
 
     def _simulate(self, frames: Sequence[Atoms], wanted: set[str]) -> list[Result] | None:
-        """Return the results by a CUDA graph if these are the last calls' atoms, or else None."""
-        few = len(frames) == 1 or 0 < sum(map(len, frames)) <= _MAX_REPLAYED_ATOMS
-        if self._replayed is None or not few or "hessian" in wanted:
+        """Return the results by one native call or by a CUDA graph, where those serve."""
+        is_native = self._native is not None and self._native.energy.runs_natively
+        if not (is_native or self._replayed) or "hessian" in wanted:
+            return None
+        if len(frames) != 1 and not 0 < sum(map(len, frames)) <= self._max_simulated:
             return None
         group = []
         for number, atoms in enumerate(frames):
@@ -177,8 +187,12 @@ class Predictor:
         def plainly() -> Arrays:
             return self._arrays([each.with_pairs(self._neighbors) for each in group], wanted)
 
-        evaluate = partial(self._tensors, wanted, any(each.has_volume for each in group))
-        arrays = self._replayed(group, frozenset(wanted), evaluate, plainly)
+        request = self._catalog.request(frozenset(wanted), any(x.has_volume for x in group))
+        arrays = None
+        if self._replayed:
+            arrays = self._replayed(group, request, partial(self._tensors, request), plainly)
+        elif self._native:
+            arrays = self._native(group, request)
         return None if arrays is None else self._results(group, wanted, arrays)
 
     def _groups(self, frames: Sequence[Atoms]) -> Iterator[list[Structure]]:
@@ -217,52 +231,53 @@ class Predictor:
         cutoff = self.description.cutoff
         return join_with_pairs(group, PairFinder(cutoff)) if cutoff else join(group)
 
+    def _on_device(self, batch: Tensors) -> Tensors:
+        return cast_batch({key: value.to(self.device) for key, value in batch.items()}, self.dtype)
+
     def _evaluate(self, batch: Tensors, differentiate: bool) -> tuple[Tensors, Tensors]:
         """Return the model's inputs, with what it added to them, and its outputs."""
-        batch = cast_batch({key: value.to(self.device) for key, value in batch.items()}, self.dtype)
         leaves = {key: batch[key].requires_grad_(differentiate) for key in LEAVES if key in batch}
         with torch.set_grad_enabled(differentiate or bool(self.model.required_derivatives)):
             outputs = self.model(batch)
         return batch | leaves, outputs  # a postprocessor may have put copies in their place
 
-    def _tensors(self, wanted: set[str], has_volume: bool, batch: Tensors) -> Tensors:
+    def _tensors(self, request: Request, batch: Tensors) -> Tensors:
         """Return the results of a float64 batch, in float64 and in ASE's units."""
-        differentiate = bool(wanted & {"forces", "stress"})
-        batch, outputs = self._evaluate(batch, differentiate)
-        sources = {
-            name: self._catalog.outputs[name] for name in wanted & self._catalog.outputs.keys()
-        }
-        if differentiate:
-            key, factor = self._catalog.outputs["energy"]
-            with_stress = has_volume and "stress" in wanted
-            with torch.enable_grad():
-                derivatives = forces_and_stress(outputs[key], batch, with_stress)
-            outputs |= derivatives
-            for name in wanted & derivatives.keys():
-                sources[name] = name, factor / self._length ** (3 if name == "stress" else 1)
+        batch, outputs = self._on_device(batch), None
+        if self._energy and self._energy.runs_in_triton(self.device):
+            with suppress(NoKernelsError):  # The model's own modules then say why.
+                outputs = self._energy.by_triton(batch, request)
+        if outputs is None:
+            batch, outputs = self._evaluate(batch, request.has_derivatives)
+            if request.has_derivatives:
+                energy = outputs[self._catalog.outputs["energy"][0]]
+                with torch.enable_grad():
+                    outputs |= forces_and_stress(energy, batch, request.has_stress)
         return {
-            name: outputs[key].detach().double() * factor
-            for name, (key, factor) in sorted(sources.items())
+            name: outputs[key].detach().double() * factor for name, key, factor in request.sources
         }
 
     def _arrays(self, group: Sequence[Structure], wanted: set[str]) -> Arrays:
-        tensors = self._tensors(wanted, any(each.has_volume for each in group), self._join(group))
+        request = self._catalog.request(frozenset(wanted), any(x.has_volume for x in group))
+        tensors = self._tensors(request, self._join(group))
         return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
 
     def _results(
         self, group: Sequence[Structure], wanted: set[str], arrays: Arrays
     ) -> list[Result]:
         """Divide the arrays of a batch among its structures, and add any Hessians."""
-        for name, array in arrays.items():
-            if not np.isfinite(array).all():
-                raise FloatingPointError(f"the model gives NaN or infinity for {name}")
+        if not np.isfinite(np.concatenate([[0], *arrays.values()], axis=None)).all():
+            name = next(name for name, array in arrays.items() if not np.isfinite(array).all())
+            raise FloatingPointError(f"the model gives NaN or infinity for {name}")
 
         results: list[Result] = [{} for _ in group]
-        ends = np.cumsum([each.n_atoms for each in group])
+        spans = list(pairwise(accumulate([each.n_atoms for each in group], initial=0)))
         for name, array in arrays.items():
-            values: Any = array.tolist() if array.ndim == 1 else array
-            if is_per_atom(name) or len(array) != len(group):
-                values = np.split(array, ends[:-1])
+            values: Any
+            if len(array) != len(group) or is_per_atom(name):
+                values = [array[start:stop] for start, stop in spans]
+            else:
+                values = array.tolist() if array.ndim == 1 else array
             plain = name != "stress" and not self._catalog.needs_origin(name)
             for result, value, structure in zip(results, values, group, strict=True):
                 finished = value if plain else self._finish(name, value, structure)
@@ -295,7 +310,8 @@ class Predictor:
         key, factor = self._catalog.outputs["energy"]
         size = 3 * structure.n_atoms
         n_copies = max(1, min(size, self._batch_size // 2 // structure.size))
-        batch, outputs = self._evaluate(self._join([structure] * n_copies), differentiate=True)
+        copies = self._on_device(self._join([structure] * n_copies))
+        batch, outputs = self._evaluate(copies, differentiate=True)
         hessian = np.empty((size, size))
         with torch.enable_grad():
             forces = forces_and_stress(outputs[key], batch, False, create_graph=True)[keys.forces]

@@ -17,6 +17,7 @@ from torch import Tensor
 from ..data.neighbors import PairFinder
 from ..replay.graph import N_CHECKS, FastPath, Graph, require_close
 from ..replay.padding import SHIFTS, Padded, Sizes
+from .skin import are_covered
 from .structures import Structure, join
 
 type Arrays = dict[str, np.ndarray]
@@ -113,7 +114,9 @@ class ReplayedSimulation:
             return None
 
         listed = None
-        if self._recording is None or not all(map(self._covered, structures, self._searched)):
+        if self._recording is None or not are_covered(
+            structures, self._searched, self.cutoff, self.skin
+        ):
             try:
                 listed = self._with_pairs(structures)
             except ValueError:  # the plain way says which structure is at fault
@@ -151,23 +154,6 @@ class ReplayedSimulation:
                 require_close(got, torch.from_numpy(want), 1e-4, slack)
         return arrays
 
-    def _covered(self, now: Structure, then: Structure) -> bool:
-        """Say whether every pair that is within the cutoff now was within the skin then.
-
-        The cell's change is a strain, which shortens a pair by at most its norm times the length.
-        """
-        pbc = now.arrays[keys.pbc][:, None]
-        before = then.arrays[keys.cell][0] * pbc
-        after = now.arrays[keys.cell][0] * pbc
-        moves = now.arrays[keys.R] - then.arrays[keys.R]
-        strained = 0.0
-        if not np.array_equal(before, after):
-            strain = np.linalg.pinv(before) @ (after - before)
-            moves -= then.arrays[keys.R] @ strain
-            strained = float(np.linalg.norm(strain)) * (self.cutoff + self.skin)
-        longest_move = np.einsum("ik,ik->i", moves, moves).max() ** 0.5
-        return bool(2 * longest_move + strained <= self.skin)
-
     def _with_pairs(self, structures: Sequence[Structure]) -> dict[str, Tensor]:
         """Return a batch on the device, whose offsets are zero and stand in `SHIFTS` instead."""
         batch = {key: value.to(self.device) for key, value in join(structures).items()}
@@ -183,8 +169,8 @@ class ReplayedSimulation:
         return batch | {SHIFTS: shifts, keys.offsets: torch.zeros_like(shifts)}
 
     def _search(self, structure: Structure) -> tuple[Tensor, Tensor]:
-        positions, cell, pbc = (structure.arrays[key] for key in (keys.R, keys.cell, keys.pbc))
-        box = self._finder.checked_box(positions, cell[0], pbc)
+        positions, cell, pbc = structure.geometry
+        box = self._finder.checked_box(positions, cell, pbc)
 
         def search_on(device: torch.device) -> tuple[Tensor, Tensor]:
             points = torch.tensor(positions, device=device)

@@ -1,5 +1,6 @@
 """ASE's `Atoms` are turned here into the batch that a model takes."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,7 +25,7 @@ class Structure:
 
     arrays: dict[str, np.ndarray]
     center: np.ndarray  # of mass, with the standard masses that training uses, in Å
-    has_volume: bool
+    volume: float  # of the cell, or 0
 
     @classmethod
     def of(cls, atoms: Atoms, distance_unit: str, conditions: Mapping[str, float]) -> "Structure":
@@ -45,14 +46,13 @@ class Structure:
             properties.cell: cell[None],
             properties.pbc: atoms.pbc.copy(),
         }
-        has_volume = np.count_nonzero(cell) and abs(np.linalg.det(cell)) > 1e-12
-        return cls(arrays, center, bool(has_volume))
+        volume = abs(float(np.linalg.det(cell))) if np.count_nonzero(cell) else 0.0
+        return cls(arrays, center, 0.0 if volume <= 1e-12 else volume)
 
     def with_pairs(self, finder: PairFinder) -> "Structure":
         """Return the structure with its neighbour list."""
-        arrays = self.arrays
-        found = finder(arrays[properties.R], arrays[properties.cell][0], arrays[properties.pbc])
-        return replace(self, arrays=arrays | dict(zip(_PAIRS, found, strict=True)))
+        found = finder(*self.geometry)
+        return replace(self, arrays=self.arrays | dict(zip(_PAIRS, found, strict=True)))
 
     def with_bonds(self, atoms: Atoms) -> "Structure":
         """Add the bonds that `atoms`, the structure's source, states. A CCN may read them."""
@@ -60,6 +60,21 @@ class Structure:
         if not bonds:
             raise ValueError(NO_BONDS)
         return replace(self, arrays=self.arrays | bonds)
+
+    @property
+    def geometry(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """These are the positions, the cell and the periodic directions."""
+        arrays = self.arrays
+        return arrays[properties.R], arrays[properties.cell][0], arrays[properties.pbc]
+
+    @property
+    def has_volume(self) -> bool:
+        return self.volume > 0
+
+    @property
+    def is_finite(self) -> bool:
+        """This says whether the positions and the cell are free of NaN and infinity."""
+        return math.isfinite(sum(self.center.tolist()) + self.volume)
 
     @property
     def identity(self) -> Hashable:

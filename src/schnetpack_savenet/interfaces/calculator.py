@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,39 @@ from ase.calculators.calculator import Calculator, PropertyNotImplementedError, 
 from ..inference.catalog import DERIVATIVES, why_missing
 from ..inference.loading import Source, load_model
 from ..io.bonds import graph_of
-from ..io.electronic import State, state_of
+from ..io.electronic import state_of
+
+
+class _Snapshot:
+    """This keeps atoms as they are now. It puts off `Atoms.copy`, which is slow beside a step."""
+
+    def __init__(self, atoms: Atoms) -> None:
+        self.fingerprints, self.state = dict(_fingerprints(atoms)), state_of(atoms)
+        self._cell, self._pbc = atoms.cell.array.copy(), atoms.pbc.copy()
+        self.shallow = object.__new__(type(atoms))
+        vars(self.shallow).update(vars(atoms))
+        self.shallow.calc = None
+        self.shallow.arrays = {name: array.copy() for name, array in atoms.arrays.items()}
+        self.shallow.info = copy.deepcopy(atoms.info) if atoms.info else {}
+
+    @cached_property
+    def atoms(self) -> Atoms:
+        atoms: Atoms = self.shallow.copy()
+        atoms.cell, atoms.pbc = self._cell, self._pbc
+        return atoms
+
+
+def _fingerprints(atoms: Atoms) -> list[tuple[str, bytes]]:
+    return [
+        ("positions", atoms.positions.tobytes()),
+        ("numbers", atoms.numbers.tobytes()),
+        ("cell", atoms.cell.array.tobytes()),
+        ("pbc", atoms.pbc.tobytes()),
+    ]
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    return one is other or np.array_equal(one, other)
 
 
 class SaVeNetCalculator(Calculator):
@@ -43,7 +76,15 @@ class SaVeNetCalculator(Calculator):
         self.predictor = load_model(ckpt, device, dtype, trusted, extrapolate)
         self.implemented_properties = list(self.predictor.properties)
         self._wanted = set(self.implemented_properties) - DERIVATIVES - {"forces_std"}
-        self._state = State()
+
+    @property
+    def atoms(self) -> Atoms | None:
+        """This is a copy of the atoms that the results belong to."""
+        return None if self._last is None else self._last.atoms
+
+    @atoms.setter
+    def atoms(self, atoms: Atoms | None) -> None:
+        self._last = None if atoms is None else _Snapshot(atoms)
 
     def __copy__(self) -> "SaVeNetCalculator":
         """Return a calculator that shares the model, and has results of its own."""
@@ -65,17 +106,13 @@ class SaVeNetCalculator(Calculator):
 
         ASE's own comparison passes over `atoms.info`, where charge and spin are stated.
         """
-        last = self.atoms
+        last = self._last
         if last is None:
             return list(all_changes)
-        changes = [
-            name
-            for name in ("positions", "numbers", "cell", "pbc")
-            if not np.array_equal(getattr(atoms, name), getattr(last, name))
-        ]
-        if state_of(atoms) != self._state:
+        changes = [name for name, now in _fingerprints(atoms) if now != last.fingerprints[name]]
+        if state_of(atoms) != last.state:
             changes.append("initial_charges")
-        if not all(map(np.array_equal, graph_of(atoms), graph_of(last))):
+        if not all(map(_are_equal, graph_of(atoms), graph_of(last.shallow))):
             changes.append("numbers")
         return changes
 
@@ -99,19 +136,16 @@ class SaVeNetCalculator(Calculator):
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = all_changes,
     ) -> None:
-        if atoms is not None:
-            self.atoms = atoms.copy()
-            if "bonds" in atoms.info:  # `copy` shares the contents of `info`
-                self.atoms.info["bonds"] = copy.deepcopy(atoms.info["bonds"])
-        if self.atoms is None:
+        atoms = self.atoms if atoms is None else atoms
+        if atoms is None:
             raise ValueError("there are no atoms to calculate")
         self.results = {}
-        self._state = state_of(self.atoms)
+        self.atoms = atoms
         if "forces_std" in properties:
             properties = [*properties, "forces"]
         # What was asked for once will be again, and one pass then gives everything.
-        if "stress" in properties or ("forces" in properties and self.atoms.pbc.any()):
+        if "stress" in properties or ("forces" in properties and any(atoms.pbc)):
             self._wanted |= {"forces", "stress"}
         if "forces" in properties:
             self._wanted.add("forces")
-        [self.results] = self.predictor.predict([self.atoms], self._wanted | set(properties))
+        [self.results] = self.predictor.predict([atoms], self._wanted | set(properties))

@@ -47,6 +47,9 @@ class State:
         return {name: value for name, value in values.items() if value is not None}
 
 
+_UNSTATED = State()
+
+
 def state_of(
     atoms: Atoms,
     fields: Mapping[str, Any] | None = None,
@@ -63,6 +66,8 @@ def state_of(
         spin_key: the only field to read the multiplicity from, or "none".
     """
     fields = atoms.info if fields is None else fields
+    if not fields and "initial_charges" not in atoms.arrays and MOMENTS not in atoms.arrays:
+        return _UNSTATED  # This is for speed, in every step of a simulation.
     charge, charge_field = _charge(atoms, fields, charge_key)
     multiplicity, spin_field = _multiplicity(fields, spin_key)
     if charge_key and not is_none(charge_key) and charge_field is None:

@@ -117,9 +117,7 @@ class SaVeNet(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         numbers = inputs[properties.Z]
-        s = self.embedding(numbers)
-        for embedding in self.electronic_embeddings:
-            s = s + embedding(s, inputs)
+        s = self.embed(inputs)
         v = self.direction_noise(numbers, inputs.get(PROGRESS))  # Eq. 2
         s, v = self.extras.add_to_features(inputs, s, v)
 
@@ -143,11 +141,18 @@ class SaVeNet(nn.Module):
         )
         return inputs
 
+    def embed(self, inputs: dict[str, Tensor]) -> Tensor:
+        """Return the starting scalars, (n_atoms, C)."""
+        s: Tensor = self.embedding(inputs[properties.Z])
+        for embedding in self.electronic_embeddings:
+            s = s + embedding(s, inputs)
+        return s
+
     def encode(
         self,
         pairs: Pairs,
         s: Tensor,
-        v: Tensor | None,
+        v: Tensor | None = None,
         from_centroid: Tensor | None = None,
         first_phi: Tensor | None = None,
         pair_scalars: Tensor | None = None,
@@ -206,6 +211,16 @@ class SaVeNet(nn.Module):
         noise_ends = NOISY_SHARE if self.direction_noise.amplitude else 0.0
         return Needs(other_inputs=self.extras.in_use, progress_until=noise_ends)
 
+    @property
+    def is_local(self) -> bool:
+        return self.frame == "local" and not self.extras.in_use
+
+    def local_arguments(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+        s, phi = self.embed(inputs), self._first_phi_by_element(inputs[properties.Z])
+        if phi is None and self.spectrum is None:
+            phi = self.layers.get_submodule("0.message")(s)
+        return s, phi
+
     def adapt(self, data: DataSummary) -> dict[str, Any]:
         if not self._adapts_degree:
             return {}
@@ -220,7 +235,7 @@ class SaVeNet(nn.Module):
 
     @property
     def replayable_parts(self) -> list[nn.Module] | None:
-        if self.frame != "local" or self.extras.in_use:
+        if not self.is_local:
             return None
         parts = [self.cutoff_fn, self.embedding, *self.electronic_embeddings]
         # Kernels in float32 read a table in place of the basis.

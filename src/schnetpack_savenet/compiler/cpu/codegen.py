@@ -58,19 +58,19 @@ class _Kernel(Function):
             first, last = self.at(bounds, task), self.at(bounds, builder.add(task, I64(1)))
             with self.range(first, last) as item:
                 rows = self._rows(items, item)
-                self.sources = self._starts(tensors[:n_inputs], program.inputs, rows)
-                copy = builder.add(task, builder.udiv(item, I64(ITEMS_PER_COPY)))
-                rows[Place.SHARED] = [copy]
-                rows[Place.TABLE] = [
-                    builder.add(row, builder.mul(task, n_rows)) for row in rows.get(Place.TABLE, [])
-                ]
-                operands = [output.operand for output in program.outputs]
-                self._item(self._starts(tensors[n_inputs:], operands, rows), sums)
+                [table_row] = rows[Place.TABLE]
+                with builder.if_then(builder.icmp_signed(">=", table_row, I64(0))):
+                    self.sources = self._starts(tensors[:n_inputs], program.inputs, rows)
+                    copy = builder.add(task, builder.udiv(item, I64(ITEMS_PER_COPY)))
+                    rows[Place.SHARED] = [copy]
+                    rows[Place.TABLE] = [builder.add(table_row, builder.mul(task, n_rows))]
+                    operands = [output.operand for output in program.outputs]
+                    self._item(self._starts(tensors[n_inputs:], operands, rows), sums)
         builder.ret_void()
 
     def _rows(self, items: Any, item: Any) -> dict[Place, list[Any]]:
         if self.program.over_atoms:
-            return {Place.ATOM: [item], Place.SHARED: [I64(0)]}
+            return {Place.ATOM: [item], Place.TABLE: [I64(0)], Place.SHARED: [I64(0)]}
         record = self.builder.gep(items, [self.builder.mul(item, I64(3))])
         i, j, row = (self.at(record, n) for n in range(3))
         return {Place.PAIR: [item], Place.ENDS: [i, j], Place.TABLE: [row], Place.SHARED: [I64(0)]}

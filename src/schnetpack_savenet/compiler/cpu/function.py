@@ -48,6 +48,18 @@ class Function:
             builder.branch(head)
 
     @contextmanager
+    def until_zero(self, counter: Any) -> Iterator[None]:
+        """Loop until other threads have brought the word at that address to zero."""
+        builder = self.builder
+        head = builder.append_basic_block()
+        builder.branch(head)
+        builder.position_at_end(head)
+        count = builder.load_atomic(counter, "acquire", 8)
+        with builder.if_then(builder.icmp_signed("!=", count, I64(0))):
+            yield
+            builder.branch(head)
+
+    @contextmanager
     def range(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Any]:
         builder = self.builder
         before, head = builder.block, builder.append_basic_block()

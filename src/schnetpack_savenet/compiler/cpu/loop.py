@@ -22,7 +22,7 @@ class Rounds(Loop):
     """
 
     rounds: list[NDArray[np.int64]]  # the bounds of each
-    records: NDArray[np.int64]  # (n_pairs, 3): i, j, and the first table row
+    records: NDArray[np.int64]  # (n_pairs, 3): i, j, and the first table row or -1 to skip it
 
     def __post_init__(self) -> None:
         self.n_tasks = len(self.rounds[0]) - 1

@@ -15,6 +15,7 @@ from . import routines, threads
 from .jit import compile_kernel
 
 type Word = tuple[int, int]  # the number of a register, and its factor
+_SHORTEST_ROW = 16  # words, which leaves room for the calls of `geometry`
 
 
 class Register(IntEnum):
@@ -22,7 +23,8 @@ class Register(IntEnum):
     addresses of the inputs, the results and the buffers.
     """
 
-    ATOM_COPIES = len(Extent)  # of a SHARED output
+    OWN_ATOMS = len(Extent)  # those that features are computed for
+    ATOM_COPIES = auto()  # of a SHARED output
     PAIR_COPIES = auto()
     PAIR_TASKS = auto()  # and so the copies of a TABLE output
     TABLE_ROWS = auto()  # of all those copies
@@ -44,15 +46,17 @@ class Plan:
     """The table is `factors` times the values of `registers`.
 
     `sizes` has the register and the factor for the size of each input, result and buffer.
+    `first_rows` has the row at which each step of the graph begins.
     """
 
     def __init__(self, graph: Graph, bits: int, n_rounds: int) -> None:
         self._bits = bits
         self._rounds = [(Register.FIRST_ROUND + n, 1) for n in range(n_rounds)]
         self._calls: list[list[Word]] = []
+        self.first_rows: list[int] = []
 
         outside = graph.inputs + graph.results
-        first = Register.FIRST_ROUND + n_rounds
+        first = self._first_address = Register.FIRST_ROUND + n_rounds
         self._address = {value: (first + n, 1) for n, value in enumerate(outside)}
         self._first_buffer = first + len(outside)
         self._buffers: list[Word] = []  # their sizes; the kept values come first
@@ -61,11 +65,14 @@ class Plan:
         self._place_and_emit(graph)
 
         self.sizes = np.array([value.size for value in outside] + self._buffers, np.int64).T
-        stride = -(-(1 + max(map(len, self._calls))) // 8) * 8  # threads write to the first word
-        header = stride * (1 + len(self._calls)), stride, *threads.team_functions()
-        rows = [list(map(_constant, header)), *self._calls]
-        table = np.array([row + [_ZERO] * (stride - len(row)) for row in rows], np.int64)
-        self.registers, self.factors = table.reshape(-1, 2).T.copy()
+        # Threads write to the start of a row, so each has whole cache lines.
+        stride = max(_SHORTEST_ROW, -(-max(map(len, self._calls)) // 8) * 8)
+        table = np.array([row + [_ZERO] * (stride - len(row)) for row in self._calls], np.int64)
+        self.registers, self.factors = table.transpose(2, 0, 1).copy()
+
+    def number_of(self, value: Value) -> int:
+        """Return the number of the input, result or buffer that holds a value."""
+        return self._address[value][0] - self._first_address
 
     def _place_and_emit(self, graph: Graph) -> None:
         """A value overwrites an addend that nothing else needs. Spent buffers are used again."""
@@ -93,6 +100,7 @@ class Plan:
                 if (heir := final(out)) not in self._address:
                     self._address[heir] = self._reserve(heir.size)
                 self._address[out] = self._address[heir]
+            self.first_rows.append(len(self._calls))
             self._emit(step)
             for value in spent[id(step)]:
                 self._free[value.size].append(self._address[value])
@@ -113,7 +121,7 @@ class Plan:
             self._start(*step.outputs)
 
     def _call(self, kernel: int, *arguments: Word) -> None:
-        self._calls.append([_constant(kernel), _ZERO, *arguments])  # the first task is 0
+        self._calls.append([_constant(kernel), _ZERO, _ZERO, *arguments])  # See `routines.runner`.
 
     def _total(self, out: Word, size: Word, adds: bool, n: Word, source: Word = _ZERO) -> None:
         self._call(routines.total(self._bits), _TASKS, _constant(adds), n, size, source, out)
@@ -139,7 +147,7 @@ class Plan:
             (Register.WEIGHT_COLUMNS, 1) if is_weight else _ONE,
             _constant(threads.gemm(self._bits)),
             *map(_constant, (a_axes[0] == k, b_axes[1] == k, self._start(out))),
-            *(product.sizes[axis] for axis in (m, n, k)),
+            *(_own(product.sizes[axis]) for axis in (m, n, k)),
             *(a, b, self._address[out]),
         )
 
@@ -170,6 +178,10 @@ class Plan:
         for value, copies, size, source in to_sum:
             self._total(self._address[value], value.size, self._start(value), (copies, 1), source)
             self._free[size].append(source)
+
+
+def _own(size: Size) -> Word:
+    return (Register.OWN_ATOMS, size.factor) if size.extent is Extent.ATOMS else size
 
 
 def _copies(place: Place, over_atoms: bool, size: Size) -> tuple[Register, Word]:

@@ -1,6 +1,6 @@
 """A graph needs these routines beside its programs' kernels. They are called in the same way.
 
-Products are those of the MKL inside torch, one call for each task's part of the result.
+Products are those of BLAS, one call for each task's part of the result.
 """
 
 from functools import cache
@@ -17,20 +17,31 @@ _CACHE_LINE = 16  # values; tasks divide columns and flat arrays at multiples of
 
 @cache
 def runner() -> int:
-    """Return the function that runs a plan's table.
+    """Return the function that runs rows of a plan's table, on any number of threads.
 
-    Every thread calls each kernel, and waits for the others before the next.
-    The table's first row holds the number of its words, the length of a row, and the addresses of
-    `GOMP_barrier` and `MKL_Set_Num_Threads_Local`. Each other row is a kernel and its arguments.
+    It takes the address of the rows, the number of their words, the length of one, and the
+    addresses of `threads.give_way` and `threads.set_blas_threads`. A row holds a kernel, the number
+    of threads that are in it, and its arguments. A thread leaves a kernel only when all tasks are
+    claimed, so once none is left in it, they are all done.
     """
     code = Function(32, 1)
     builder = code.builder
-    n_words, stride, barrier, set_threads = (code.at(code.arguments, n) for n in range(4))
-    before = code.call(set_threads, I32(1), returns=I32)
-    with code.range(stride, n_words, stride) as row:
-        code.call(code.at(code.arguments, row), builder.gep(code.arguments, [code.plus(row, 1)]))
-        code.call(barrier)
-    code.call(set_threads, before, returns=I32)
+    address, n_words, stride, give_way, set_threads = (code.at(code.arguments, n) for n in range(5))
+    table = builder.inttoptr(address, I64.as_pointer())
+    has_mkl, before = builder.icmp_unsigned("!=", set_threads, I64(0)), builder.alloca(I32)
+    with builder.if_then(has_mkl):
+        builder.store(code.call(set_threads, I32(1), returns=I32), before)
+    with code.range(I64(0), n_words, stride) as row:
+        n_busy, arguments = (builder.gep(table, [code.plus(row, n)]) for n in (1, 2))
+        builder.atomic_rmw("add", n_busy, I64(1), "seq_cst")
+        builder.fence("seq_cst")  # Others must see this thread before they see its claim.
+        code.call(code.at(table, row), arguments)
+        builder.fence("seq_cst")
+        builder.atomic_rmw("sub", n_busy, I64(1), "seq_cst")
+        with code.until_zero(n_busy):
+            code.call(give_way, returns=I32)
+    with builder.if_then(has_mkl):
+        code.call(set_threads, builder.load(before), returns=I32)
     builder.ret_void()
     return compile_source(lambda _: code.source(), 32, 1)
 
@@ -63,8 +74,8 @@ def product(bits: int) -> int:
 
     with code.tasks(n_tasks) as task:
         n_down = builder.udiv(n_tasks, n_across)
-        row, n_rows = _part(code, m, builder.udiv(task, n_across), n_down, 1)
-        column, n_columns = _part(code, n, builder.urem(task, n_across), n_across, _CACHE_LINE)
+        row, n_rows = part_of(code, m, builder.udiv(task, n_across), n_down, 1)
+        column, n_columns = part_of(code, n, builder.urem(task, n_across), n_across, _CACHE_LINE)
         # To column-major BLAS, this is the transposed product.
         code.call(
             gemm,
@@ -99,7 +110,7 @@ def _total(bits: int, lanes: int) -> str:
     source, out = (builder.inttoptr(word, code.vectors.scalar.as_pointer()) for word in addresses)
     kinds = [(v, builder.alloca(v.vector)) for v in (code.vectors, Vectors(builder, bits, 1))]
     with code.tasks(n_tasks) as task:
-        start, count = _part(code, size, task, n_tasks, _CACHE_LINE)
+        start, count = part_of(code, size, task, n_tasks, _CACHE_LINE)
         for vectors, slot in kinds:  # whole vectors, then the rest
             whole = builder.and_(count, I64(-vectors.lanes))
             stop = builder.add(start, whole)
@@ -117,7 +128,7 @@ def _total(bits: int, lanes: int) -> str:
     return code.source()
 
 
-def _part(code: Function, size: Any, part: Any, n_parts: Any, unit: int) -> tuple[Any, Any]:
+def part_of(code: Function, size: Any, part: Any, n_parts: Any, unit: int) -> tuple[Any, Any]:
     """Return where that part of `size` begins, at a multiple of `unit`, and how long it is."""
     builder = code.builder
     n_units = builder.udiv(code.plus(size, unit - 1), I64(unit))

@@ -16,15 +16,16 @@ _ATOM_WORK, _PAIR_WORK = 4096, 32768
 _TILE = 8
 
 
-def over_atoms(n_atoms: int, n_channels: int) -> Rounds:
-    """Return the loop over atoms, for kernels with about `n_channels`."""
-    return _over_atoms(n_atoms, _n_tasks(n_atoms * n_channels // _ATOM_WORK))
+def over_atoms(n_atoms: int, n_channels: int, n_own: int | None = None) -> Rounds:
+    """Return the loop over all atoms or the first `n_own`, for kernels with about `n_channels`."""
+    n_own = n_atoms if n_own is None else n_own
+    return _over_atoms(n_own, n_atoms, _n_tasks(n_own * n_channels // _ATOM_WORK))
 
 
 @lru_cache(maxsize=16)
-def _over_atoms(n_atoms: int, n_tasks: int) -> Rounds:
-    bounds = np.arange(n_tasks + 1, dtype=np.int64) * n_atoms // n_tasks
-    return Rounds(n_atoms, n_atoms, 0, [bounds], np.empty((0, 3), np.int64))
+def _over_atoms(n_own: int, n_atoms: int, n_tasks: int) -> Rounds:
+    bounds = np.arange(n_tasks + 1, dtype=np.int64) * n_own // n_tasks
+    return Rounds(n_own, n_atoms, 0, [bounds], np.empty((0, 3), np.int64))
 
 
 def over_pairs(
@@ -33,6 +34,7 @@ def over_pairs(
     n_rows: int,
     spline: Spline | None,
     n_channels: int,
+    keep_far: bool = False,
 ) -> tuple[Rounds, Tensor]:
     """Return the loop over pairs within the cutoff, and their numbers in the order of the loop.
 
@@ -42,6 +44,7 @@ def over_pairs(
         n_rows: the number of rows in a table.
         spline: what gives each pair's first row; without one, that is row 0.
         n_channels: about how many the kernels have.
+        keep_far: whether pairs past the cutoff stay, for a caller that will set the rows itself.
     """
     n_atoms, n_pairs = pairs.n_atoms, len(pairs.vectors)
     i, j = pairs.i.numpy(), pairs.j.numpy()
@@ -50,7 +53,8 @@ def over_pairs(
     numbers = np.arange(n_pairs) if chosen is None else chosen
     vectors = pairs.vectors.detach().numpy().take(numbers, axis=0)
     distances = np.sqrt(np.einsum("pk,pk->p", vectors, vectors))
-    if (is_far := distances >= pairs.cutoff).any():  # A NaN stays in, and shows in the results.
+    is_far = distances >= pairs.cutoff  # A NaN stays in, and shows in the results.
+    if not keep_far and is_far.any():
         numbers, distances = numbers[~is_far], distances[~is_far]
     i, j = i[numbers], j[numbers]
     row = spline.first_rows(torch.from_numpy(distances)).numpy() if spline else np.zeros_like(i)
