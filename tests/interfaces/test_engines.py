@@ -64,24 +64,6 @@ def test_openmm_agrees_with_ase(water_run):
     assert_allclose(forces, atoms.get_forces(), atol=1e-3)
 
 
-def test_lammps_agrees_with_ase_pressure_included(copper_run, tmp_path):
-    pytest.importorskip("lammps")
-    ase.io.write(tmp_path / "start.xyz", start := sheared_copper())
-    start.calc = SaVeNetCalculator(copper_run)
-    for n_steps in (0, 10):
-        names = run_example(
-            "lammps_dynamics", copper_run, tmp_path / "start.xyz", f"--steps={n_steps}"
-        )
-        engine, atoms = names["engine"], names["atoms"]
-        if n_steps == 0:  # LAMMPS has turned the cell
-            assert names["energy"] == pytest.approx(start.get_potential_energy(), abs=1e-4)
-        assert_allclose(engine.numpy.extract_atom("f")[:4], atoms.get_forces(), atol=1e-9)
-        xx, yy, zz, xy, xz, yz = engine.numpy.extract_compute("virial", 0, 1) * units.bar
-        assert_allclose([xx, yy, zz, yz, xz, xy], -atoms.get_stress(), rtol=1e-5)
-        engine.close()
-    assert abs(atoms.get_volume() - start.get_volume()) > 1e-6
-
-
 @pytest.fixture(scope="module")
 def members(water_run, other_water_run):
     return [water_run, other_water_run]

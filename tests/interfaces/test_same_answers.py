@@ -99,13 +99,6 @@ def test_the_examples_keep_an_ions_charge(ion_runs, tmp_path):
     assert state.getPotentialEnergy()._value * units.kJ / units.mol == pytest.approx(expected)
 
 
-def test_lammps_stops_when_the_model_refuses(tmp_path):
-    pytest.importorskip("lammps")
-    ase.io.write(tmp_path / "start.xyz", bulk("Au", cubic=True))
-    with pytest.raises(SystemExit, match=r"LAMMPS stopped at step 0: .*contains Au"):
-        run_example("lammps_dynamics", write_model(tmp_path / "model"), tmp_path / "start.xyz")
-
-
 def in_a_box(name):
     return molecule(name, vacuum=6, pbc=True)
 

@@ -6,9 +6,15 @@ import warnings
 from collections.abc import Sequence
 
 from ..errors import one_line
-from . import evaluate, import_, info, predict
+from . import evaluate, import_, info, lammps, predict
 
-_COMMANDS = {"import": import_, "predict": predict, "evaluate": evaluate, "info": info}
+_COMMANDS = {
+    "import": import_,
+    "predict": predict,
+    "evaluate": evaluate,
+    "info": info,
+    "lammps": lammps,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -69,6 +69,7 @@ class Predictor:
     Attributes:
         properties: what the model predicts, under ASE's names where it has any.
         units: the unit of each of those.
+        energy: the part of the model that is compiled as one function, if there is one.
     """
 
     def __init__(
@@ -94,7 +95,7 @@ class Predictor:
         self._length = conversion(description.distance_unit, "Ang")
         self._warned = False
         self._lock = _Lock()
-        self._domain = domain or Domain(description)
+        self.domain = domain or Domain(description)
 
         catalog = self._catalog = Catalog(description, model)
         self.properties = list(catalog.units)
@@ -115,14 +116,14 @@ class Predictor:
         for parameter in model.parameters():  # not the heads' buffers: offsets stay float64
             parameter.data = parameter.data.to(self.dtype)
         model.requires_grad_(False).to(self.device).eval()
-        self._energy = self._native = self._replayed = None
+        self.energy = self._native = self._replayed = None
         if "energy" in catalog.outputs:
-            self._energy = Energy.of(model, catalog.outputs["energy"][0])
+            self.energy = Energy.of(model, catalog.outputs["energy"][0])
         reach = description.cutoff, self._neighbors.skin
         if graph.available(self.device) and replayable(model):
             self._replayed = ReplayedSimulation(self.device, *reach)
-        elif self._energy and self.device.type == "cpu":
-            self._native = NativeSimulation(self._energy, *reach)
+        elif self.energy and self.device.type == "cpu":
+            self._native = NativeSimulation(self.energy, *reach)
 
     def predict(
         self, frames: Iterable[Atoms], properties: Collection[str] | None = None
@@ -149,7 +150,7 @@ class Predictor:
                     results += self._predict_group(group, wanted, frames, len(results))
             if "energy" in wanted:
                 for atoms in frames:
-                    self._domain.mention_open_zero(atoms)
+                    self.domain.mention_open_zero(atoms)
             return results
 
     def _predict_group(
@@ -211,7 +212,7 @@ class Predictor:
             yield group
 
     def _checked(self, atoms: Atoms) -> Structure:
-        conditions = self._domain.conditions_of(atoms)
+        conditions = self.domain.conditions_of(atoms)
         return Structure.of(atoms, self.description.distance_unit, conditions)
 
     def _structure(self, atoms: Atoms, alone: bool) -> Structure:
@@ -244,9 +245,9 @@ class Predictor:
     def _tensors(self, request: Request, batch: Tensors) -> Tensors:
         """Return the results of a float64 batch, in float64 and in ASE's units."""
         batch, outputs = self._on_device(batch), None
-        if self._energy and self._energy.runs_in_triton(self.device):
+        if self.energy and self.energy.runs_in_triton(self.device):
             with suppress(NoKernelsError):  # The model's own modules then say why.
-                outputs = self._energy.by_triton(batch, request)
+                outputs = self.energy.by_triton(batch, request)
         if outputs is None:
             batch, outputs = self._evaluate(batch, request.has_derivatives)
             if request.has_derivatives:

@@ -1,0 +1,106 @@
+"""This reads a rank's atoms from a running LAMMPS, and knows its units."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from ase import units
+from ase.data import atomic_numbers
+
+from ...errors import one_line
+from ...inference.domain import symbols
+from ...inference.loading import load_model
+from ...inference.predictor import Predictor
+from .subdomain import Region, Shares, Subdomain
+
+_ENERGY_UNITS = {"metal": 1.0, "real": units.kcal / units.mol}  # in eV; both have lengths in Å
+
+
+class Model:
+    """This is a trained model that serves one instance of LAMMPS.
+
+    Args:
+        lmp: the `lammps.lammps` object.
+        comm: its communicator, from mpi4py.
+        path: the model, as `load_model` takes it.
+        dtype: as in `load_model`.
+        extrapolate: as in `load_model`.
+    """
+
+    def __init__(
+        self, lmp: Any, comm: Any, path: str, dtype: str | None = None, extrapolate: bool = False
+    ) -> None:
+        if comm.size > 1 and "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(1)
+        predictor = load_model(path, "cpu", dtype, extrapolate=extrapolate)
+        assert isinstance(predictor, Predictor)
+        self._lmp, self._elements = lmp, predictor.description.elements
+        self.subdomain = Subdomain(predictor, comm)
+        self._numbers: np.ndarray | None = None  # by type, which counts from 1
+
+    def name_types(self, names: Sequence[str]) -> None:
+        """Take the element of each atom type."""
+        n_types = self._lmp.extract_setting("ntypes")
+        if len(names) != n_types:
+            raise ValueError(f"there are {n_types} atom types, but {len(names)} elements are named")
+        for name in names:
+            if atomic_numbers.get(name) not in self._elements:
+                known = symbols(self._elements)
+                raise ValueError(f"a type is {name}, but the model was trained on {known}")
+        self._numbers = np.array([0, *(atomic_numbers[name] for name in names)])
+
+    def compute(self) -> Shares:
+        """Return the shares of this rank's atoms as they are now, in LAMMPS's units."""
+        style = self._lmp.extract_global("units")
+        if style not in _ENERGY_UNITS:
+            raise ValueError(f"the units are {style}, expected metal or real")
+        if self._lmp.extract_setting("dimension") != 3:
+            raise ValueError("the model needs dimension 3")
+        return Shares(*(each / _ENERGY_UNITS[style] for each in self.subdomain(self.region())))
+
+    def region(self) -> Region:
+        """Return this rank's atoms and ghosts. The positions are LAMMPS's own memory."""
+        if self._numbers is None:
+            raise ValueError("the atom types have no elements; give them as in pair_coeff * * Cu")
+        lmp = self._lmp
+        n_own, n_all = lmp.extract_setting("nlocal"), lmp.extract_setting("nall")
+
+        def per_atom(name: str, *row_shape: int) -> np.ndarray:
+            if not n_all:
+                return np.zeros((0, *row_shape), float if row_shape else int)
+            values: np.ndarray = lmp.numpy.extract_atom(name, nelem=n_all)
+            return values.reshape(n_all, *row_shape)
+
+        tags = per_atom("id").astype(np.int64)
+        if not tags.all():
+            raise ValueError("the model needs atom IDs; remove atom_modify id no")
+        low, high, xy, yz, xz, periodic, _ = lmp.extract_box()
+        x, y, z = np.subtract(high, low)
+        cell = np.array([[x, 0, 0], [xy, y, 0], [xz, yz, z]])
+        charge = float(per_atom("q")[:n_own].sum()) if lmp.extract_setting("q_flag") else 0.0
+        numbers, pbc = self._numbers[per_atom("type")], np.array(periodic, bool)
+        return Region(n_own, tags, numbers, per_atom("x", 3), cell, pbc, charge)
+
+
+@contextmanager
+def ending_all_ranks(lmp: Any, comm: Any) -> Iterator[None]:
+    """End the whole job if the block fails, before LAMMPS can use or write a wrong number.
+
+    LAMMPS would only print an exception from a callback, and the other ranks would wait forever.
+    """
+    try:
+        yield
+    except BaseException as error:
+        lmp.flush_buffers()
+        if not isinstance(error, ValueError):
+            traceback.print_exc()
+        step = lmp.extract_global("ntimestep")
+        print(f"savenet: at step {step}, {one_line(error)}", file=sys.stderr, flush=True)
+        if comm.size > 1:
+            comm.Abort(1)
+        os._exit(1)
