@@ -18,6 +18,7 @@ from .inference.loading import load_model as load_model
 from .inference.model_file import ModelFileError as ModelFileError
 from .inference.model_file import rebuild_model as rebuild_model
 from .interfaces.calculator import SaVeNetCalculator as SaVeNetCalculator
+from .interfaces.lammps.mliap import load_into_lammps as load_into_lammps
 from .interfaces.spkmd import SaVeNetMDCalculator as SaVeNetMDCalculator
 from .interfaces.spkpredict import PredictionInput as PredictionInput
 from .interfaces.spkpredict import PredictionRunner as PredictionRunner

@@ -6,6 +6,8 @@ The model's weights are strong and in float64, so that a feature missing at a bo
 import os
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import ase.io
 import numpy as np
@@ -16,6 +18,7 @@ from conftest import executable
 from models import rattled, write_force_field
 from numpy.testing import assert_allclose
 
+import schnetpack_savenet
 from schnetpack_savenet import SaVeNetCalculator
 from schnetpack_savenet.interfaces.lammps.script import commands_in, words_of
 
@@ -135,6 +138,37 @@ def test_any_ranks_give_the_calculators_results(folder, n_ranks):
     for name in CASES:
         assert_is_the_calculators(folder, name)
     assert_is_the_calculators(folder, "real", units.kcal / units.mol, 101325 * units.Pascal)
+
+
+PLAIN_LMP = os.environ.get("SAVENET_TEST_LMP")  # such as conda-forge's, with mpirun beside it
+THROUGH_MLIAP = '''
+python load input 1 SELF format p here """
+def load(lmp):
+    from schnetpack_savenet import load_into_lammps
+    load_into_lammps(lmp, "model.safetensors", "float64")
+"""
+python load invoke
+pair_style mliap unified EXISTS 0
+pair_coeff * * O Cu Cu
+'''
+
+
+@pytest.mark.skipif(not PLAIN_LMP, reason="SAVENET_TEST_LMP names no lmp with Python and ML-IAP")
+@pytest.mark.parametrize("n_ranks", [1, 2])
+def test_a_plain_lmp_gives_the_same_through_mliap(folder, n_ranks):
+    names = "long", "moved", "edited", "tiny", "slab"
+    script = "".join(CASES[name] + report(name) for name in names)
+    (folder / "in.lmp").write_text(script.replace(MODEL, THROUGH_MLIAP))
+    home = Path(PLAIN_LMP).parents[1]
+    # Its own modules of LAMMPS and MPI come first, and all else is from this environment.
+    source = Path(schnetpack_savenet.__file__).parents[1]
+    paths = [*home.glob("lib/python3.*/site-packages"), source, sysconfig.get_path("purelib")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    command = [home / "bin/mpirun", "--oversubscribe", "-n", str(n_ranks), PLAIN_LMP]
+    subprocess.run([*command, "-in", "in.lmp"], cwd=folder, env=environment, check=True)
+    for name in names:
+        assert_is_the_calculators(folder, name)
 
 
 def test_an_ordinary_script_means_what_it_says(folder):

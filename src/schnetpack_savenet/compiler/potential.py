@@ -146,7 +146,8 @@ def _refuse(fault: str) -> None:
 
 
 def _pass_of(trace: Trace, call: Call, n_results: int, differentiate: bool) -> Pass:
-    graph, cotangent, owners = pruned(trace.graph, trace.graph.results[:n_results]), None, []
+    graph = pruned(trace.graph, trace.graph.results[:n_results])
+    cotangent, owners = None, list[Value]()
     if differentiate:
         graph, cotangent, owners = with_gradients(graph, {trace.vectors, *trace.by_torch})
     varying = {x for x in graph.inputs if x.size.extent in (Extent.ATOMS, Extent.PAIRS)}

@@ -44,7 +44,7 @@ class ParticleModel:
         samples = []
         for x, v, product in zip(positions, velocities, products, strict=True):
             arrays = common | {properties.R: x, VELOCITIES: v, CHARGE_PRODUCTS: product}
-            samples.append(Structure(arrays, center=np.zeros(3), has_volume=False))
+            samples.append(Structure(arrays, center=np.zeros(3), volume=0.0))
         with torch.no_grad():
             outputs = self.model(cast_batch(join(samples), next(self.model.parameters()).dtype))
         return {k: v.double().numpy().reshape(positions.shape) for k, v in outputs.items()}

@@ -7,6 +7,7 @@ so it serves for as long as no other pair comes within that.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +63,7 @@ class Evaluator:
         ghosts: Ghosts | None = None,
     ) -> None:
         trace, n_atoms, like = job.trace, pairs.n_atoms, pairs.vectors
-        atoms = schedule.over_atoms(n_atoms, trace.n_channels, ghosts and ghosts.n_own)
+        atoms = schedule.over_atoms(n_atoms, trace.n_channels, ghosts.n_own if ghosts else None)
         loop, order = schedule.over_pairs(
             pairs, None, trace.table.n_rows, trace.table.spline, trace.n_channels, keep_far=True
         )
@@ -82,7 +83,9 @@ class Evaluator:
         self._vectors, self._rows = like.new_empty(loop.n_items, 3), like.new_empty(loop.n_items)
         self._moving = {x: like.new_empty(loop.n_items, x.size.factor) for x in trace.by_torch}
         self._by_torch: dict[Value, Tensor] = {}
-        given = {trace.vectors: self._vectors, trace.first_rows: self._rows, **self._moving}
+        given = self._moving | {trace.vectors: self._vectors}
+        if trace.first_rows:
+            given[trace.first_rows] = self._rows
         call = self._call()
         inputs = [given[x] if x in given else job.input(x, call) for x in job.graph.inputs]
         self._layout = Layout(job.graph, atoms, loop, job.shapes(n_atoms, loop.n_items), inputs)
@@ -94,6 +97,15 @@ class Evaluator:
     def shortest_distance(self) -> float:
         """This is the least distance in the last run, or the cutoff if that is less."""
         return float(min(self._shortest.tolist()))
+
+    def pair_gradients(self) -> tuple[NDArray[Any], ...]:
+        """Return each pair's atoms i and j, its shift, and the last gradient by its vector."""
+        i, j, _ = self._loops[1].records.T
+        return i, j, self._shifts, self._gradient.numpy()
+
+    @property
+    def _gradient(self) -> Tensor:
+        return self._gradients[self._job.owners.index(self._job.trace.vectors)]
 
     def run(self) -> None:
         self._sums.fill(0)
@@ -119,8 +131,7 @@ class Evaluator:
         made = self._vectors, self._rows, self._shortest
         rows = [row(geometry.pair_vectors(bits), loop.n_tasks, *given, *made), table]
         if self._gradients:
-            gradient = self._gradients[self._job.owners.index(self._job.trace.vectors)]
-            used = self._vectors, gradient, self._owners, self.forces, self.virials
+            used = self._vectors, self._gradient, self._owners, self.forces, self.virials
             rows.append(row(geometry.forces_and_virials(bits), 1, *used))
         return np.vstack(rows)
 

@@ -80,7 +80,7 @@ def _openmp_parallel() -> Callable[..., None] | None:
     if function is not None and function.argtypes is None:
         function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
         function.restype = None
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 @cache

@@ -39,7 +39,7 @@ class Model:
             torch.set_num_threads(1)
         predictor = load_model(path, "cpu", dtype, extrapolate=extrapolate)
         assert isinstance(predictor, Predictor)
-        self._lmp, self._elements = lmp, predictor.description.elements
+        self._lmp, self.elements = lmp, predictor.description.elements
         self.subdomain = Subdomain(predictor, comm)
         self._numbers: np.ndarray | None = None  # by type, which counts from 1
 
@@ -49,24 +49,28 @@ class Model:
         if len(names) != n_types:
             raise ValueError(f"there are {n_types} atom types, but {len(names)} elements are named")
         for name in names:
-            if atomic_numbers.get(name) not in self._elements:
-                known = symbols(self._elements)
+            if atomic_numbers.get(name) not in self.elements:
+                known = symbols(self.elements)
                 raise ValueError(f"a type is {name}, but the model was trained on {known}")
         self._numbers = np.array([0, *(atomic_numbers[name] for name in names)])
 
-    def compute(self) -> Shares:
-        """Return the shares of this rank's atoms as they are now, in LAMMPS's units."""
+    @property
+    def energy_unit(self) -> float:
+        """This is LAMMPS's, in eV."""
         style = self._lmp.extract_global("units")
         if style not in _ENERGY_UNITS:
             raise ValueError(f"the units are {style}, expected metal or real")
+        return float(_ENERGY_UNITS[style])
+
+    def compute(self, region: Region) -> Shares:
+        """Return the shares of this rank's atoms, in LAMMPS's units."""
+        unit = self.energy_unit
         if self._lmp.extract_setting("dimension") != 3:
             raise ValueError("the model needs dimension 3")
-        return Shares(*(each / _ENERGY_UNITS[style] for each in self.subdomain(self.region())))
+        return Shares(*(each / unit for each in self.subdomain(region)))
 
-    def region(self) -> Region:
-        """Return this rank's atoms and ghosts. The positions are LAMMPS's own memory."""
-        if self._numbers is None:
-            raise ValueError("the atom types have no elements; give them as in pair_coeff * * Cu")
+    def region(self, numbers: np.ndarray | None = None) -> Region:
+        """Return this rank's atoms and ghosts. Their atomic `numbers` default to their types'."""
         lmp = self._lmp
         n_own, n_all = lmp.extract_setting("nlocal"), lmp.extract_setting("nall")
 
@@ -83,7 +87,11 @@ class Model:
         x, y, z = np.subtract(high, low)
         cell = np.array([[x, 0, 0], [xy, y, 0], [xz, yz, z]])
         charge = float(per_atom("q")[:n_own].sum()) if lmp.extract_setting("q_flag") else 0.0
-        numbers, pbc = self._numbers[per_atom("type")], np.array(periodic, bool)
+        if numbers is None:
+            if self._numbers is None:
+                raise ValueError("the atom types have no elements; give them by pair_coeff")
+            numbers = self._numbers[per_atom("type")]
+        pbc = np.array(periodic, bool)
         return Region(n_own, tags, numbers, per_atom("x", 3), cell, pbc, charge)
 
 

@@ -42,7 +42,7 @@ class Halo:
         self._to_receive = list(zip(ranks.tolist(), starts, starts + counts, strict=True))
 
     def _send(self, rows: Indices, ranks: Indices) -> tuple[Indices, list[Indices]]:
-        """Send each row to its rank. Return the order that they went in, and what each rank sent."""
+        """Send each row to its rank. Return the order of sending, and what each rank sent."""
         order = ranks.argsort(kind="stable")
         parts = np.split(rows[order], ranks[order].searchsorted(np.arange(1, self._comm.size)))
         return order, self._comm.alltoall(parts)

@@ -83,9 +83,9 @@ class PairStyle:
         lmp, forces = self._lmp, arrays[-1]
         with ending_all_ranks(lmp, self._comm):
             if self._model is None:
-                energies, values, virials = np.zeros(n_own), 0, np.zeros((n_own, 6))
+                energies, values, virials = np.zeros(n_own), np.zeros(3), np.zeros((n_own, 6))
             else:
-                energies, values, virials = self._model.compute()
+                energies, values, virials = self._model.compute(self._model.region())
             if n_own:
                 forces[:] = values
             virials = np.ascontiguousarray(-virials[:, _TO_LAMMPS])

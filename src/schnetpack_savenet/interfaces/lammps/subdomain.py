@@ -25,6 +25,7 @@ from .halo import Halo
 
 # A model's limits are checked on a stand-in with up to about this many atoms of each element.
 _MOST_OF_AN_ELEMENT = 1000
+_IMAGES = 128  # along one axis. The limits on a cell keep a pair's shift under half of this.
 
 
 class Region(NamedTuple):
@@ -105,6 +106,29 @@ class Subdomain:
         if not np.isfinite(shares.energies.sum() + shares.forces.sum()):
             raise ValueError("the model gives NaN or infinity")
         return shares
+
+    def pair_gradients(self, region: Region, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """Return the last call's gradients by the vectors from own atoms `i` to the rows `j`.
+
+        Each is that of the pair's two directions together.
+        """
+        assert self._evaluator is not None
+        first, second, shifts, gradients = self._evaluator.pair_gradients()
+        tags = region.tags[self._rows]
+        by_tag = tags.argsort()
+        atoms = by_tag[tags[by_tag].searchsorted(region.tags).clip(max=len(tags) - 1)]
+        moved = region.positions - region.positions[self._rows[atoms]]
+        images = np.rint(moved @ np.linalg.inv(region.cell))
+
+        def names(starts: np.ndarray, ends: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+            codes: np.ndarray = (shifts @ [_IMAGES**2, _IMAGES, 1]).astype(np.int64)
+            return (starts.astype(np.int64) * len(tags) + ends) * _IMAGES**3 + codes
+
+        listed = np.concatenate([names(first, second, shifts), names(second, first, -shifts)])
+        order = listed.argsort()
+        found = order[listed[order].searchsorted(names(i, atoms[j], images[j]))]
+        both_ways = np.concatenate([gradients, -gradients], dtype=np.float64)
+        return both_ways.take(found, axis=0) * (self._to_ev / self._length)
 
     def _geometry(self, region: Region) -> dict[str, np.ndarray]:
         """Return the listed atoms' positions about their mean, with the cell."""
