@@ -15,9 +15,9 @@ from .experiments import configure, forward
 from .steps import CUTOFF, ELEMENTS, md_steps, training_steps
 
 
-def model_config(representation, forces=True, n_layers=None):
+def model_config(representation, forces=True, n_layers=None, more=()):
     """Return the config of a model for energies. PaiNN gets SchNetPack's own heads."""
-    overrides = [f"model/representation={representation}"]
+    overrides = [f"model/representation={representation}", *more]
     if n_layers:
         overrides.append(f"model.representation.n_interactions={n_layers}")
     if representation == "painn":
@@ -32,9 +32,9 @@ def model_config(representation, forces=True, n_layers=None):
     return config.model
 
 
-def save_force_field(representation, path, n_layers=None):
+def save_force_field(representation, path, n_layers=None, more=()):
     """Write a force field whose head has small weights, so that atoms fly freely."""
-    config = model_config(representation, n_layers=n_layers)
+    config = model_config(representation, n_layers=n_layers, more=more)
     model = hydra.utils.instantiate(config)
     for parameter in model.output_modules[0].parameters():
         parameter.data *= 0.01
@@ -51,6 +51,12 @@ def save_force_field(representation, path, n_layers=None):
         equilibrium_only=False,
     )
     ModelFile.of(description, model).write(path)
+
+
+def save_default_force_field(path, is_periodic):
+    """Write one with the settings that training would choose for such data."""
+    degree = f"model.representation.max_degree={6 if is_periodic else 2}"
+    save_force_field("savenet_moments", path, more=[degree])
 
 
 def calculator(representation, device="cpu", n_layers=None):

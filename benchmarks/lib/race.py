@@ -99,6 +99,7 @@ def _serve(module, arguments):
     warnings.simplefilter("ignore")
     gc.disable()  # This speeds up the imports.
     jobs = importlib.import_module(module).make_jobs(**json.loads(arguments))
+    sys.modules["torch"].set_flush_denormal(True)  # Gaussian bases underflow, at a cost on Intel.
     gc.freeze()
     gc.enable()
     print(0, file=answers, flush=True)

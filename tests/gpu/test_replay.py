@@ -259,7 +259,7 @@ def test_a_wrong_replay_never_reaches_the_user(path, warnings, monkeypatch):
     assert "predictions as a CUDA graph failed" in message
 
 
-def test_the_kernels_sort_their_pairs_inside_the_graph(tmp_path, recordings, monkeypatch):
+def test_the_kernels_in_a_graph_follow_the_pairs_and_the_weights(tmp_path, recordings, monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.setattr(checked, "_check", lambda *_: None)
     monkeypatch.setattr(replay, "_CALLS_BEFORE_RECORDING", 0)
@@ -270,6 +270,11 @@ def test_the_kernels_sort_their_pairs_inside_the_graph(tmp_path, recordings, mon
         atoms.positions[1:, 2] = (height, -1.15) if height else (-1.2, 1.1)
         assert_same(calc.predictor.predict([atoms]), plain.predict([atoms]))
     assert len(recordings) == 1
+    with torch.no_grad():
+        for predictor in (calc.predictor, plain):
+            predictor.model.representation.layers[0].filter.weight.mul_(2)
+    assert_same(calc.predictor.predict([atoms]), plain.predict([atoms]))
+    assert len(recordings) == 2
 
 
 def train(folder, name, *overrides):

@@ -191,6 +191,9 @@ class Predictor:
         request = self._catalog.request(frozenset(wanted), any(x.has_volume for x in group))
         arrays = None
         if self._replayed:
+            energy = self.energy
+            if energy and energy.runs_in_triton(self.device) and not energy.potential.is_unchanged:
+                self._replayed.forget()  # Its graph holds tables made from the old weights.
             arrays = self._replayed(group, request, partial(self._tensors, request), plainly)
         elif self._native:
             arrays = self._native(group, request)

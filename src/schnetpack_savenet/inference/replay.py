@@ -89,6 +89,10 @@ class ReplayedSimulation:
     def __reduce__(self) -> tuple[Any, ...]:
         return ReplayedSimulation, (self.device, self.cutoff, self.skin)
 
+    def forget(self) -> None:
+        """Drop the graph, and wait anew for signs of a simulation."""
+        self._system, self._n_calls, self._recording = None, 0, None
+
     def __call__(
         self,
         structures: Sequence[Structure],
@@ -106,9 +110,8 @@ class ReplayedSimulation:
         """
         system = request, *(each.identity for each in structures)
         if system != self._system:
+            self.forget()
             self._system = system
-            self._n_calls = 0
-            self._recording = None
         self._n_calls += 1
         if self._n_calls <= _CALLS_BEFORE_RECORDING or not self.path.works:
             return None
