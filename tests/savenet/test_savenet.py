@@ -93,7 +93,8 @@ def by_the_equations(model, atoms, gamma):
                 t = moment[i] @ w[f"{layer}.mix_moment.weight"].T
                 partner = v[i] @ w[f"{layer}.mix_partner.weight"].T
                 size = np.sqrt((t**2).sum(axis=(0, 1)) / 2 + model.layers[0].epsilon)
-                invariants += [size, (u * partner).sum(axis=0)]
+                cubic = np.einsum("ac,abc,bc->c", u, t, partner)
+                invariants += [size, (u * partner).sum(axis=0), cubic]
             a, g, *g_t = np.split(mlp(f"{layer}.gates", np.concatenate(invariants)), n_terms - 1)
             if has_moment:
                 v[i] += g_t[0] * np.einsum("abc,bc->ac", t, partner)

@@ -16,9 +16,9 @@ from .calculators import Labeller
 
 _TEMPERATURES = 500, 1200  # K
 # Equal masses slow the hydrogens and hasten the rest. The distribution does not depend on them.
-_MASS, _TIME_STEP, _FRICTION = 6.0, 1.6 * units.fs, 0.02 / units.fs
-_STEPS_PER_FRAME = 3
-FRAMES_PER_TRAJECTORY = 36
+# The step is near the longest at which a triple bond stays stable.
+_MASS, _TIME_STEP, _FRICTION = 6.0, 2.4 * units.fs, 0.02 / units.fs
+FRAMES_PER_TRAJECTORY = 60  # Each step is one, since its label has been paid for.
 _FARTHEST_PULL, _CLEARANCE = 5.0, 1.8  # Å
 _MAX_FORCE = 50.0  # eV/Å. A calculation that gives more has gone wrong.
 
@@ -91,8 +91,7 @@ def _dynamics(atoms: Atoms, rng: np.random.Generator, n_frames: int) -> Iterator
         atoms, _TIME_STEP, temperature_K=temperature, friction=_FRICTION, fixcm=False, rng=rng
     )
     for _ in range(n_frames):
-        for _ in range(_STEPS_PER_FRAME):
-            integrator.step()
+        integrator.step()
         yield
 
 

@@ -32,8 +32,8 @@ def apply_moment(moment: Tensor, vectors: Tensor) -> Tensor:
 class MomentLayer(Layer):
     """This layer also sums T_i = sum_j phi_t(s_j) eta_t(r_ij) Y_2(d_ij), of shape (n_atoms, 5, C).
 
-    The atom-wise block gets two more invariants, |T| and u.w, and adds a gated T w to the vectors.
-    There u and w are two mixes of the vectors' channels.
+    The atom-wise block gets the invariants |T|, u.w and u.T w too, and adds a gated T w to the
+    vectors. There u and w are two mixes of the vectors' channels.
 
     Attributes:
         mix_moment: the map that mixes the channels of T.
@@ -46,7 +46,7 @@ class MomentLayer(Layer):
         self, n_channels: int, n_rbf: int, has_activation: bool, dropout: float, epsilon: float
     ) -> None:
         super().__init__(n_channels, n_rbf, has_activation, dropout, epsilon)
-        self.gates = perceptron(4 * n_channels, n_channels, 3 * n_channels, names=NAMES)
+        self.gates = perceptron(5 * n_channels, n_channels, 3 * n_channels, names=NAMES)
         self.mix_moment = nn.Linear(n_channels, n_channels, bias=False)
         self.mix_partner = nn.Linear(n_channels, n_channels, bias=False)
 
@@ -60,9 +60,11 @@ class MomentLayer(Layer):
         s, v = self.interact(s, v, phis, etas, geometry)
 
         u, w, t = self.mix(v), self.mix_partner(v), self.mix_moment(moment)
-        invariants = [s, norm(u, self.epsilon), norm(t, self.epsilon), (u * w).sum(dim=1)]
-        delta_s, gate_u, gate_t = self.gates(torch.cat(invariants, dim=1)).chunk(3, dim=1)
+        t_w = apply_moment(t, w)
+        norms = [norm(u, self.epsilon), norm(t, self.epsilon)]
+        invariants = torch.cat([s, *norms, (u * w).sum(dim=1), (u * t_w).sum(dim=1)], dim=1)
+        delta_s, gate_u, gate_t = self.gates(invariants).chunk(3, dim=1)
         if self.activation_bias is not None:
             u = vector_activation(u, self.activation_bias, self.epsilon)
-        delta_v = gate_u[:, None] * u + gate_t[:, None] * apply_moment(t, w)
+        delta_v = gate_u[:, None] * u + gate_t[:, None] * t_w
         return s + delta_s, v + self.drop_vectors(delta_v)

@@ -45,6 +45,7 @@ class Muon(torch.optim.Optimizer):
         weight_decay: that of the hidden matrices. The other parameters have none.
         momentum: that of the hidden matrices.
         steps: the number of Newton-Schulz iterations in each update.
+        adam_momentum: that of the other parameters.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Muon(torch.optim.Optimizer):
         weight_decay: float = 0.1,
         momentum: float = 0.95,
         steps: int = 5,
+        adam_momentum: float = 0.9,
     ) -> None:
         by_shape: dict[tuple[int, ...], list[Tensor]] = {}
         for name, parameter in params:
@@ -64,6 +66,7 @@ class Muon(torch.optim.Optimizer):
         defaults = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "steps": steps}
         # With "fused", loading a state puts AdamW's step counts on the parameters' device.
         super().__init__(groups, defaults | {"fused": True})
+        self.defaults["adam_momentum"] = adam_momentum
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
@@ -114,7 +117,7 @@ class Muon(torch.optim.Optimizer):
             self._state("step", parameters),
             fused=True,
             amsgrad=False,
-            beta1=0.9,
+            beta1=self.defaults["adam_momentum"],
             beta2=0.999,
             lr=group["lr"],
             weight_decay=0.0,

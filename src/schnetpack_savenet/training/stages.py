@@ -12,7 +12,7 @@ from typing import Any
 from .schedule import Clock
 
 _MIN_TEACHER_SHARE = 0.7  # of a run, with the labelling
-_TUNING_EPOCHS = 200  # Given the time, a model that has a start trains on the labels for this long.
+_TUNING_EPOCHS = 120  # Given the time, a model that has a start trains on the labels for this long.
 _FIRST_CYCLE_EPOCHS, _FIRST_CYCLE_STEPS = 30, 2000  # It has at least both.
 _MIN_GAIN = 0.01  # A cycle must lower the validation loss by this fraction for another to follow.
 _STEPS_PER_CHECK = 300  # In a time-limited run, validations are at least this far apart.
