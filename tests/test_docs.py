@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     page
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    if "```python" in page.read_text()
+    if "```python" in page.read_text() and page.name != "tutorial.md"  # It has a test of its own.
 ]
 
 

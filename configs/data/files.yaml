@@ -25,6 +25,9 @@ stress_sign: null
 types: null
 cell: null
 checks: null
+properties: null
+property_unit: null
+per_atom: null
 
 # Counts or fractions. By default 5% validate, 5% test unless there is a test file, the rest train.
 num_train: null

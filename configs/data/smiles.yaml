@@ -11,6 +11,7 @@ property_name: ${globals.property}
 unit: null
 smiles_column: null  # by default the one with "smiles" in its name
 target_column: null  # by default the one named as globals.property, or the only other with numbers
+by_name: false  # whether a target must be the column of its name
 split_column: null  # by default the one called "split"; or none
 
 # Counts or fractions. The rest train.

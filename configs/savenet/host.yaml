@@ -2,7 +2,10 @@
 # Puts this package's trainer, task and callbacks in place of SchNetPack's. Every representation
 # and experiment of ours includes it; so can yours: `- /savenet/host@_global_`.
 
+print_config: false  # true also shows all that SchNetPack and Lightning have to say
+
 trainer:
+  enable_model_summary: false
   _target_: schnetpack_savenet.Trainer
   launch_dir: ${run.work_dir}
   cache_dir: ${run.data_dir}/cache

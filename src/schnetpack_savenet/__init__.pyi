@@ -12,6 +12,7 @@ from .heads.energy import EnergyHead as EnergyHead
 from .heads.force_field import ForceFieldHead as ForceFieldHead
 from .heads.forces import ForceHead as ForceHead
 from .heads.pooled import PooledHead as PooledHead
+from .heads.property import PropertyHead as PropertyHead
 from .heads.scalar import ScalarHead as ScalarHead
 from .heads.scalar import SpatialExtentHead as SpatialExtentHead
 from .inference.loading import load_model as load_model
@@ -26,6 +27,7 @@ from .interfaces.torchsim import SaVeNetTorchSim as SaVeNetTorchSim
 from .io.bonds import from_smiles as from_smiles
 from .io.electronic import state_of as state_of
 from .io.samples import read_structures as read_structures
+from .learning.loop import learn as learn
 from .nbody.data import NBodyData as NBodyData
 from .nbody.head import MotionHead as MotionHead
 from .nbody.inputs import ParticleInputs as ParticleInputs

@@ -121,6 +121,8 @@ class Quantity:
         derivative_of: for forces and stress, the key of the energy. Inference leaves such a head
             out, and differentiates on demand.
         follows_handedness: whether a left-handed cell flips its sign, which training mends.
+        per_atom: whether each atom has a value.
+        elements: the atomic numbers of the atoms that have one, if not all do. Others get NaN.
     """
 
     key: str
@@ -129,6 +131,8 @@ class Quantity:
     charges_key: str | None = None
     derivative_of: str | None = None
     follows_handedness: bool = False
+    per_atom: bool = False
+    elements: Sequence[int] | None = None
 
 
 class Head(Protocol):

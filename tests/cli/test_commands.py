@@ -139,7 +139,7 @@ def test_evaluate_gives_the_errors_by_group(water_run, source, tmp_path, capsys)
     assert forces["by_element"]["O"]["mae"] == pytest.approx(np.abs(oxygen).mean(), rel=1e-4)
     assert energy["by_config_type"]["a"]["mae"] == pytest.approx(abs(results[0]["energy"]))
     assert energy["worst"][0]["structure"].endswith("frame 4") and len(report["failures"]) == 1
-    assert "forces / eV/Å" in capsys.readouterr().out and (tmp_path / "errors.png").exists()
+    assert "forces / meV/Å" in capsys.readouterr().out and (tmp_path / "errors.png").exists()
 
 
 def test_evaluate_converts_a_databases_units(qm9_run, tmp_path):

@@ -1,12 +1,11 @@
 """Other simulation engines, each against ASE, and ensembles."""
 
-import ase.io
 import numpy as np
 import pytest
 from ase import units
 from ase.build import bulk
 from ase.calculators.calculator import PropertyNotImplementedError
-from conftest import example, run_example
+from conftest import run_example
 from models import rattled, write_model
 from numpy.testing import assert_allclose
 
@@ -80,12 +79,3 @@ def test_an_ensemble_gives_mean_and_spread(members):
         assert_allclose(atoms.calc.get_property(name, atoms), (first + second) / 2, atol=1e-6)
     with pytest.raises(PropertyNotImplementedError):  # only one of them has it
         atoms.get_dipole_moment()
-
-
-def test_the_example_stops_when_the_spread_grows(members, tmp_path):
-    start, output = members[0].parents[1] / "water.xyz", tmp_path / "new.xyz"
-    printed = example(
-        "uncertain_dynamics", start, *members, "--heating=50", "--stop=1", "-o", output
-    )
-    spreads = [atoms.info["forces_spread"] for atoms in ase.io.read(output, ":")]
-    assert max(spreads[:-1]) <= 1 < spreads[-1] and f"Saved {len(spreads)}" in printed

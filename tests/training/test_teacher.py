@@ -146,7 +146,7 @@ def test_fine_tuning_has_no_teacher_unless_asked_and_a_lower_rate(runs, few_wate
     ("name", "message"),
     [
         ("gfn1", "expected auto, xtb, none or module:callable"),
-        ("nowhere:make", "cannot find the calculator"),
+        ("nowhere:make", "cannot find .nowhere:make"),
         ("os:getcwd", "returns str, expected an ASE calculator"),
         (f"{__name__}:Broken", "fails: no licence"),
     ],

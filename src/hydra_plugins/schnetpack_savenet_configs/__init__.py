@@ -5,6 +5,7 @@ Hydra imports this in every Hydra program on the machine, so it must stay light.
 
 import os
 import re
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,6 +30,8 @@ class SaVeNetSearchPath(SearchPathPlugin):
             return
         # SchNetPack's train.yaml reads this, and only shells set it.
         os.environ.setdefault("PWD", str(Path.cwd()))
+        # It also lists ./configs, which few launch folders have.
+        warnings.filterwarnings("ignore", "provider=hydra.searchpath in main, .* is not available")
         # The user's own configs come first, so that ours never shadow them. spkmd's main file is
         # called config.yaml, like the record in every run's folder, so there only ours may serve.
         for folder in (Path.cwd(), Path.cwd() / "configs"):

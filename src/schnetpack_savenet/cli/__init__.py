@@ -6,13 +6,15 @@ import warnings
 from collections.abc import Sequence
 
 from ..errors import one_line
-from . import evaluate, import_, info, lammps, predict
+from . import evaluate, import_, info, lammps, learn, predict, select
 
 _COMMANDS = {
     "import": import_,
     "predict": predict,
     "evaluate": evaluate,
     "info": info,
+    "learn": learn,
+    "select": select,
     "lammps": lammps,
 }
 

@@ -15,7 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_model_and_files(parser)
     text = "the folder for errors.json and errors.png; default: evaluation"
     parser.add_argument("-o", "--output", type=Path, default=Path("evaluation"), help=text)
-    add_options(parser, ALL_OPTIONS - {"checks", "split_key"})
+    add_options(
+        parser, ALL_OPTIONS - {"checks", "split_key", "properties", "property_unit", "per_atom"}
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -24,7 +26,10 @@ def run(arguments: Namespace) -> None:
     from ..evaluation.report import Report
     from .job import Job
 
-    job, report = Job(model, arguments.files, options_of(arguments)), Report(model.units)
+    job, report = (
+        Job(model, arguments.files, options_of(arguments)),
+        Report(model.units, model.targets, model.per_atom),
+    )
     for chunk in job.chunks(model.targets, model.targets):
         for sample, result in chunk:
             if sample.left_out:

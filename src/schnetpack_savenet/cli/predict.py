@@ -78,7 +78,7 @@ def _predict(
             if not sample.atoms.pbc.any():
                 result.pop(STRESS.name, None)  # A molecule has none, though it may be in a box.
             written.update(result)
-        return Record.of(sample, result, units)
+        return Record.of(sample, result, units, model.per_atom)
 
     records = ([record(*each) for each in chunk] for chunk in job.chunks(names))
     first = next(records)  # an input that cannot be read at all leaves nothing behind

@@ -15,19 +15,21 @@ from torch import Tensor
 
 from ..files import digest
 from ..io.bonds import BONDS, HAS_BONDS, HYDROGENS, N_BONDS
-from ..io.database import WEIGHTED
+from ..io.database import OWN_LABELS, WEIGHTED
 from ..io.electronic import CHARGE, MULTIPLICITY, lowest_multiplicity
-from ..io.labels import BY_KEY, weight_key
+from ..io.labels import BY_KEY, Label, weight_key
 from ..units import conversion
 
 
-def _missing(name: str, row: Any) -> np.ndarray | None:
+def _missing(name: str, row: Any, own: Mapping[str, Label]) -> np.ndarray | None:
     """Return what stands for a label that a row lacks, or None if nothing can."""
     if name == CHARGE:
         return np.zeros(1)
     if name == MULTIPLICITY:
         n_protons = row.numbers.sum() + np.sum(row.data.get(HYDROGENS, 0))
         return np.array(lowest_multiplicity(n_protons, row.data.get(CHARGE, 0.0)), float, ndmin=1)
+    if name in own:
+        return own[name].missing(len(row.numbers))
     label = BY_KEY.get(name)
     return label.missing(len(row.numbers)) if label and label.aliases else None
 
@@ -63,6 +65,10 @@ class Database(ASEAtomsData):
 
         self.has_bonds = bool(self.metadata.get(HAS_BONDS))
         self.weighted: list[str] = self.metadata.get(WEIGHTED, [])
+        self.own_labels = {
+            name: Label(name, self._units[name], tuple(form["shape"]), form["per_atom"])
+            for name, form in self.metadata.get(OWN_LABELS, {}).items()
+        }
         self.require(load_properties or [])
         self.load_properties = list(load_properties or self.available_properties)
         for name, unit in (property_units or {}).items():
@@ -124,9 +130,11 @@ class Database(ASEAtomsData):
         for name in load_properties:
             if name in data:
                 arrays[name] = np.array(data[name], np.float64, ndmin=1) * self.conversions[name]
-                if not np.isfinite(arrays[name]).all():
+                if label := self.own_labels.get(name):
+                    arrays[name] = label.whole_or_missing(arrays[name], len(row.numbers))
+                elif not np.isfinite(arrays[name]).all():
                     raise ValueError(f"{name!r} is not finite in row {row.id} of {self.datapath}")
-            elif (missing := _missing(name, row)) is not None:
+            elif (missing := _missing(name, row, self.own_labels)) is not None:
                 arrays[name] = missing
             else:
                 raise ValueError(f"row {row.id} of {self.datapath} lacks the property {name!r}")

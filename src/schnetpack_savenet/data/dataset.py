@@ -95,7 +95,8 @@ def _chunks(database: Database, indices: np.ndarray, stages: Stages) -> Iterator
         generator=torch.Generator(),  # so that a run's random numbers do not depend on the cache
         num_workers=n_workers(min(len(groups) // 4, 16)),
     )
-    with tqdm(desc="Caching", total=len(indices), unit=" structures") as progress:
+    log.info("Caching %d structures.", len(indices))
+    with tqdm(total=len(indices), unit=" structures", leave=False, disable=None) as progress:
         for group, chunk in zip(groups, loader, strict=True):
             yield chunk
             progress.update(len(group))

@@ -12,6 +12,7 @@ from ..io.frame import DataError
 from ..io.importer import Import
 from ..io.labels import IMPORTED
 from ..io.options import Options
+from ..io.report import ANY_FIELD
 from .database import Database
 from .generated import GeneratedData
 from .imported_split import ImportedSplit, imported_sizes
@@ -77,6 +78,8 @@ class FileData(ImportedData):
             value = options.pop(field.name, None)
             if isinstance(value, Sequence) and not isinstance(value, str):
                 value = list(value)
+            elif isinstance(value, Mapping):
+                value = dict(value)
             if value is not None:
                 settings[field.name] = value
         self.options = Options(**settings)
@@ -85,12 +88,11 @@ class FileData(ImportedData):
     def write(self, path: Path) -> None:
         job = Import(self.options, for_training=True)
         job.write(path, self.files, self.test_files)
-        if not any(label.key in job.keys for label in IMPORTED):
+        if not self.options.properties and not any(label.key in job.keys for label in IMPORTED):
             path.unlink()
             raise DataError(
                 f"{self.name} has no energy, force, stress or dipole to train on. "
-                f"{job.files[0].keys.listing()}. Name the fields with data.energy_key, "
-                "data.dipole_key and so on"
+                f"{job.files[0].keys.listing()}. {ANY_FIELD}"
             )
 
 

@@ -108,8 +108,9 @@ def build(path: Path) -> None:
     with sole_writer(path):
         if _count(path):
             return
+        log.info("Building QM9's database, which takes about a minute.")
         with atomic_write(path) as draft:
-            progress = tqdm(molecules(), "Building QM9", N_MOLECULES, unit=" molecules")
+            progress = tqdm(molecules(), total=N_MOLECULES, leave=False, disable=None)
             count = write_database(draft, iter(progress))
             if count != N_MOLECULES:
                 raise RuntimeError(

@@ -69,3 +69,23 @@ def plot_learning_curve(history: Sequence[Sequence[float]], path: Path) -> None:
     axes.grid(which="both", alpha=0.25)
     axes.legend()
     _save(figure, path)
+
+
+def plot_rounds(n_labels: np.ndarray, errors: np.ndarray, tolerance: float, path: Path) -> None:
+    """Plot the force errors of `learn` against the number of labels after each round.
+
+    `errors` has for each round the measured and the expected one, in eV/Å, or NaN.
+    """
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(n_labels, 1000 * errors[:, 0], "o-", label="on the new labels, before training")
+    axes.plot(n_labels, 1000 * errors[:, 1], "x:", label="expected from their novelty")
+    axes.axhline(1000 * tolerance, color="grey", linewidth=0.8, label="tolerance")
+    axes.set(xlabel="labels", ylabel="force RMSE / meV/Å")
+    if np.isfinite(errors).any():
+        axes.set_yscale("log")
+    axes.grid(which="both", alpha=0.25)
+    axes.legend()
+    _save(figure, path)

@@ -2,16 +2,18 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
+from ase.stress import voigt_6_to_full_3x3_stress
 
-from ..io.labels import is_per_atom
-from ..units import pretty
+from ..io.labels import STRESS
+from ..units import to_ase
 from .errors import Errors, SampledErrors
+from .table import PER_ATOM, header, row, shown, table, title_of
 
 _N_WORST = 5
 
@@ -19,8 +21,15 @@ _N_WORST = 5
 class Report:
     """This gathers errors structure by structure. Its `str` is a table of them."""
 
-    def __init__(self, units: Mapping[str, str | None]) -> None:
-        self.units = {**units, "energy_per_atom": "eV"}
+    def __init__(
+        self,
+        units: Mapping[str, str | None],
+        trained_units: Mapping[str, str | None],
+        per_atom: Collection[str],
+    ) -> None:
+        """Errors are gathered in `units`, and shown as they were in training."""
+        self.units, self._per_atom = {**units, PER_ATOM: "eV"}, per_atom
+        self._trained_units = {**trained_units, PER_ATOM: "eV"}
         self.overall: dict[str, SampledErrors] = defaultdict(SampledErrors)
         self.counts: dict[str, int] = defaultdict(int)
         self._groups: dict[tuple[str, str, str], Errors] = defaultdict(Errors)
@@ -35,21 +44,28 @@ class Report:
         """
         pairs = {name: (predicted[name], labels[name]) for name in labels if name in predicted}
         if "energy" in pairs:
-            pairs["energy_per_atom"] = tuple(each / len(atoms) for each in pairs["energy"])
+            pairs = {PER_ATOM: tuple(each / len(atoms) for each in pairs["energy"])} | pairs
         formula = atoms.get_chemical_formula()
-        elements = np.unique(atoms.numbers)
         for name, (got, label) in pairs.items():
             if np.size(label) != np.size(got):
                 raise ValueError(
                     f"{origin}: {name} has {np.size(label)} values, not {np.size(got)}"
                 )
-            label = np.reshape(label, np.shape(got))
+            got, label, numbers = np.asarray(got), np.reshape(label, np.shape(got)), atoms.numbers
+            if name == STRESS.name:  # Training counts nine components.
+                got, label = map(voigt_6_to_full_3x3_stress, (got, label))
+            is_known = np.isfinite(got + label)
+            if name in self._per_atom:
+                rows = is_known.reshape(len(atoms), -1).all(axis=1)
+                got, label, numbers = got[rows], label[rows], numbers[rows]
+            if not len(numbers) or not np.isfinite(label).all():
+                continue
             self.overall[name].add(got, label)
             self.counts[name] += 1
-            for number in elements:
-                own = atoms.numbers == number if is_per_atom(name) else ...
+            for number in np.unique(numbers):
+                own = numbers == number if name in self._per_atom else ...
                 group = self._groups[name, "by_element", chemical_symbols[number]]
-                group.add(np.asarray(got)[own], label[own])
+                group.add(got[own], label[own])
             if "config_type" in atoms.info:
                 self._groups[name, "by_config_type", str(atoms.info["config_type"])].add(got, label)
             entry = float(np.abs(got - label).mean()), origin, formula
@@ -79,17 +95,20 @@ class Report:
         return summary
 
     def __str__(self) -> str:
-        lines = []
+        lines, overall = [], []
         for name, entry in self.summary().items():
-            unit = f" / {pretty(entry['unit'])}" if entry["unit"] else ""
-            rows = [(f"all {entry['n_structures']} structures", entry)]
-            rows += [(f"element {key}", each) for key, each in entry["by_element"].items()]
-            rows += [(f"config_type {key}", each) for key, each in entry["by_config_type"].items()]
-            lines.append(f"{name + unit:<42}{'MAE':>11}{'RMSE':>11}")
-            lines += [f"  {key:<40}{each['mae']:>11.4g}{each['rmse']:>11.4g}" for key, each in rows]
-            lines += [
-                f"  {'worst: ' + each['formula']:<40}{each['mae']:>11.4g}   {each['structure']}"
-                for each in entry["worst"]
-            ]
+            trained = self._trained_units.get(name, entry["unit"])
+            to_trained = to_ase(entry["unit"]) / to_ase(trained)
+            overall.append((name, {k: to_trained * entry[k] for k in ("mae", "rmse")}, trained))
+            factor, unit = shown(name, trained)
+            factor *= to_trained
+            lines.append(header(f"{title_of(name)} / {unit}" if unit else title_of(name)))
+            for kind in ("element", "config_type"):
+                groups = entry[f"by_{kind}"].items()
+                lines += [row(f"{kind} {key}", each, factor) for key, each in groups]
+            for each in entry["worst"]:
+                title = f"worst: {each['formula']}"
+                lines.append(f"  {title:<40}{factor * each['mae']:>11.4g}   {each['structure']}")
             lines.append("")
-        return "\n".join(lines)
+        n_structures = max(self.counts.values())
+        return "\n".join([*lines, table(f"errors, on {n_structures:,} structures", overall), ""])

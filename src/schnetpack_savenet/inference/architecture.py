@@ -19,7 +19,7 @@ import schnetpack_savenet
 _ALLOWED = {
     schnetpack_savenet: """
         CCN DipoleHead EnergyHead ForceFieldHead ForceHead GradedRBF MotionHead ParticleInputs
-        PooledHead SaVeNet ScalarHead SpatialExtentHead
+        PooledHead PropertyHead SaVeNet ScalarHead SpatialExtentHead
     """,
     schnetpack.model: "NeuralNetworkPotential",
     schnetpack.representation: "PaiNN SchNet SO3net FieldSchNet",

@@ -1,6 +1,6 @@
 """The catalog says what a model can be asked for, under which names, and in which units."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from schnetpack import properties as keys
@@ -8,7 +8,7 @@ from schnetpack.datasets import QM9
 from schnetpack.model import NeuralNetworkPotential
 
 from ..heads.stock import all_quantities, expose_shares
-from ..io.labels import DIPOLE, GIBBS, LABELS
+from ..io.labels import DIPOLE, GIBBS, LABELS, is_per_atom
 from ..keys import per_atom_key
 from ..protocols import Quantity, needs_of
 from ..units import ase_unit, conversion, converts, to_ase
@@ -42,6 +42,8 @@ class Catalog:
         outputs: by ASE's name, the model's output and the factor that converts it to ASE's units.
         served: by a trained output's name, the name that it is served under.
         units: the unit of everything that can be asked for, derivatives included.
+        per_atom: those of them that have a value for each atom.
+        elements: for those that only the atoms of some elements have, their atomic numbers.
     """
 
     def __init__(self, description: Description, model: NeuralNetworkPotential) -> None:
@@ -51,7 +53,10 @@ class Catalog:
         self._requests: dict[tuple[frozenset[str], bool], Request] = {}
         self._need_origin: set[str] = set()
         self._units: dict[str, str] = {}  # where the kind of an output settles its unit in ASE
-        self._energy = next((name for name in TOTAL_ENERGIES if name in self.outputs), None)
+        self.elements: dict[str, Sequence[int]] = {}
+        self._stated: dict[str, bool] = {}  # whether a head's output is per atom
+        energies = (name for name in TOTAL_ENERGIES if converts(description.units.get(name), "eV"))
+        self._energy = next(energies, None)
         for quantity in all_quantities(model):
             self._register(quantity)
         self.served = {name: name for name in description.units}
@@ -71,6 +76,8 @@ class Catalog:
         if self._energy is not None and not self._why_no_derivatives:
             names += sorted(DERIVATIVES)
         self.units = {name: self._unit_of(name) for name in names}
+        self.per_atom = {name for name in names if self._stated.get(name, is_per_atom(name))}
+        self.per_atom |= {"forces_std"}
 
     def request(self, wanted: frozenset[str], has_volume: bool) -> Request:
         """Return the request for these properties. `has_volume` says whether any cell has one."""
@@ -100,6 +107,10 @@ class Catalog:
         if quantity.derivative_of is not None:
             self._energy = quantity.derivative_of
             self.outputs.pop(quantity.key, None)
+        elif quantity.per_atom or quantity.key not in LABELS:
+            self._stated[quantity.key] = quantity.per_atom
+        if quantity.elements is not None:
+            self.elements[quantity.key] = quantity.elements
         if quantity.needs_origin:
             self._need_origin.add(quantity.key)
         if quantity.dipole is not None:

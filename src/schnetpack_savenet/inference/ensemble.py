@@ -43,6 +43,7 @@ class Ensemble:
         self.properties = shared + [spread for spread, name in SPREADS.items() if name in shared]
         units = members[0].units
         self.units = {name: units[SPREADS.get(name, name)] for name in self.properties}
+        self.per_atom = members[0].per_atom
         self.targets = {k: unit for k, unit in members[0].targets.items() if k in shared}
         self.served = {key: name for key, name in members[0].served.items() if name in shared}
         self.usual_properties = [name for name in members[0].usual_properties if name in shared]

@@ -21,7 +21,7 @@ from ..compiler import NoKernelsError
 from ..data.neighbors import SMALL, PairFinder
 from ..heads.forces import LEAVES, forces_and_stress
 from ..heads.stock import quantities_of, replace_heads
-from ..io.labels import is_per_atom
+from ..keys import SCALARS
 from ..protocols import needs_of
 from ..replay import graph
 from ..replay.padding import replayable
@@ -69,6 +69,7 @@ class Predictor:
     Attributes:
         properties: what the model predicts, under ASE's names where it has any.
         units: the unit of each of those.
+        per_atom: those that have a value for each atom.
         energy: the part of the model that is compiled as one function, if there is one.
     """
 
@@ -100,6 +101,7 @@ class Predictor:
         catalog = self._catalog = Catalog(description, model)
         self.properties = list(catalog.units)
         self.units = catalog.units
+        self.per_atom = catalog.per_atom
         self.refusal = catalog.refusal
         self.served = catalog.served
         self.targets = catalog.targets
@@ -152,6 +154,17 @@ class Predictor:
                 for atoms in frames:
                     self.domain.mention_open_zero(atoms)
             return results
+
+    def features(self, frames: Sequence[Atoms]) -> torch.Tensor:
+        """Return the scalar features of all the frames' atoms, (n_atoms, C), on the CPU."""
+        parts = []
+        with self._lock.own, prediction_context(), torch.no_grad():
+            for group in self._groups(frames):
+                batch = self._on_device(self._join(group))
+                for module in (*self.model.input_modules, self.model.representation):
+                    batch = module(batch)
+                parts.append(batch[SCALARS].float().cpu())
+        return torch.cat(parts)
 
     def _predict_group(
         self, group: Sequence[Structure], wanted: set[str], frames: Sequence[Atoms], first: int
@@ -278,7 +291,10 @@ class Predictor:
         spans = list(pairwise(accumulate([each.n_atoms for each in group], initial=0)))
         for name, array in arrays.items():
             values: Any
-            if len(array) != len(group) or is_per_atom(name):
+            if (elements := self._catalog.elements.get(name)) is not None:
+                numbers = np.concatenate([each.arrays[keys.Z] for each in group])
+                array[~np.isin(numbers, elements)] = np.nan
+            if len(array) != len(group) or name in self.per_atom:
                 values = [array[start:stop] for start, stop in spans]
             else:
                 values = array.tolist() if array.ndim == 1 else array

@@ -1,6 +1,6 @@
 """A trained model runs here in SchNetPack's own MD engine, `spkmd`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -17,19 +17,20 @@ from ..inference.catalog import why_missing
 from ..inference.loading import load_model
 from ..inference.predictor import Result
 from ..io.electronic import CHARGE, State
-from ..io.labels import is_per_atom
 from ..io.options import Options
 from ..io.samples import samples
 
 
-def as_tensors(results: Sequence[Result], names: Sequence[str]) -> dict[str, torch.Tensor]:
+def as_tensors(
+    results: Sequence[Result], names: Sequence[str], per_atom: Collection[str]
+) -> dict[str, torch.Tensor]:
     """Return the properties `names`, joined over the structures, in SchNetPack's shapes."""
     arrays = {}
     for name in names:
         if any(name not in result for result in results):
             raise ValueError(why_missing(name))
         values = [np.atleast_1d(result[name]) for result in results]
-        arrays[name] = np.concatenate(values) if is_per_atom(name) else np.stack(values)
+        arrays[name] = np.concatenate(values) if name in per_atom else np.stack(values)
         if name == properties.stress:
             arrays[name] = voigt_6_to_full_3x3_stress(arrays[name])
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -80,7 +81,9 @@ class SaVeNetMDCalculator(MDCalculator):
         for atoms in frames:
             atoms.info = atoms.info | self._given
         results = self.predictor.predict(frames, self.required_properties)
-        for name, tensor in as_tensors(results, self.required_properties).items():
+        for name, tensor in as_tensors(
+            results, self.required_properties, self.predictor.per_atom
+        ).items():
             self.results[name] = tensor.to(system.positions).contiguous()
         self._update_system(system)
 

@@ -38,7 +38,7 @@ class PredictionRunner:
             results += predictor.predict(frames, names)
             sizes += map(len, frames)
         shared = [name for name in names if all(name in result for result in results)]
-        tensors = as_tensors(results, shared)
+        tensors = as_tensors(results, shared, predictor.per_atom)
         tensors = {k: v.squeeze(1) if v.shape[1:] == (1,) else v for k, v in tensors.items()}
         if self.writer.write_idx:
             tensors[properties.idx_m] = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes))

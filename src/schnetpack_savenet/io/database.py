@@ -17,6 +17,7 @@ N_TEST = "n_test"  # so many of the last rows came from test files
 ASSIGNED = "assigned_rows"  # for "train", "val" and "test", the rows that their file puts there
 TWINS = "twins"  # groups of rows that hold the same structure
 NO_GEOMETRY = "no_geometry"  # why some row is no whole structure in space, if one is not
+OWN_LABELS = "own_labels"  # by the name of each field that is a label, its shape and `per_atom`
 REPORT = "import_report"  # what the import said
 
 

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from ase import Atoms
 from ase.io.formats import open_with_compression
+from ase.outputs import all_outputs
 
 from .labels import IMPORTED
 
@@ -25,6 +26,7 @@ class Frame:
     Attributes:
         atoms: the elements, positions, cell and constraints, and the per-atom arrays.
         fields: everything but the structure, under the file's own names.
+        per_atom: for the fields of which the format says so, whether each atom has a value.
         units: the units that the format or the file states, for `LENGTH` and for labels. None means
             that there is not even a customary one.
         ref_units: the same, for the fields whose names start with `REF`.
@@ -50,6 +52,7 @@ class Frame:
     spellings: Mapping[str, str] = field(default_factory=dict)
     failure: str | None = None
     is_output: bool = False
+    per_atom: dict[str, bool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.is_output:
@@ -61,7 +64,14 @@ class Frame:
         arrays = {k: v for k, v in atoms.arrays.items() if k not in ("numbers", "positions")}
         # Results come straight from the calculator, since `get_forces` would apply constraints.
         results = atoms.calc.results if atoms.calc else {}
-        return cls(atoms, atoms.info | arrays | results, **more)
+        per_atom = dict.fromkeys(atoms.info, False) | dict.fromkeys(arrays, True)
+        per_atom |= {name: _is_per_atom(name) for name in results if name in all_outputs}
+        return cls(atoms, atoms.info | arrays | results, per_atom=per_atom, **more)
+
+
+def _is_per_atom(result: str) -> bool:
+    """Say whether ASE defines a calculator's result for each atom."""
+    return all_outputs[result].shapespec[:1] == ("natoms",)
 
 
 class DataError(ValueError):

@@ -26,6 +26,7 @@ from .database import (
     ISOLATED,
     N_TEST,
     NO_GEOMETRY,
+    OWN_LABELS,
     REPORT,
     TWINS,
     WEIGHTED,
@@ -39,6 +40,7 @@ from .keys import Keys
 from .labels import ENERGY, FORCES, IMPORTED, LABELS, STRESS, weight_key
 from .limits import N_ELEMENTS
 from .options import Options, spelled
+from .own_labels import OwnLabels
 from .partitions import SPLIT, Assignments, SplitField
 from .report import FileReport
 from .twins import Twins
@@ -66,6 +68,7 @@ class Import:
         self.references: dict[int, float] = {}
         self._no_geometry: str | None = None
         self._has_bonds = True  # on every frame
+        self._own = OwnLabels(options)
         self._census, self._frame_numbers = Census(), array("i")
         self._for_training, self._assignments, self._twins = for_training, Assignments(), Twins()
 
@@ -141,7 +144,11 @@ class Import:
         reading = read_frame(frame, report.keys, self.options)
         is_first_energy = ENERGY.name in reading.labels and ENERGY.key not in report.counts
         report.add(reading)
-        if not reading.labels and NO_WEIGHT in reading.left_out.values():
+        own = self._own.read(frame)
+        for name, (key, _) in own.items():
+            report.count(name, key)
+            report.used.add(key)
+        if not reading.labels and not own and NO_WEIGHT in reading.left_out.values():
             report.frames_left_out[number] = "its weight is 0"
             return None
         if fault := geometry_fault(source):
@@ -153,12 +160,13 @@ class Import:
             key, unit = reading.sources[ENERGY.name]
             for element, energy in frame.references.get(key, {}).items():
                 self._add_reference(element, energy * conversion(unit, "eV"))
-        if _is_isolated(source, reading):
+        if _is_isolated(source, reading) and not own:
             self._add_reference(int(source.numbers[0]), float(reading.labels[ENERGY.name][0]))
             report.n_isolated += 1
             return None
 
         data, part = _data_of(source, reading), split.part_of(frame.fields)
+        data |= {name: values for name, (_, values) in own.items()}
         if part is not None:
             data[SPLIT] = part
         self._census.add(source, reading.state, reading.labels)
@@ -259,8 +267,11 @@ class Import:
     def _metadata(self, n_test: int) -> dict[str, Any]:
         references = [self.references.get(number, 0.0) for number in range(N_ELEMENTS)]
         has_references = self.references and ENERGY.key in self.keys
+        own = self._own.labels(self.files[0].keys.listing())
+        units = {key: unit for key, unit in _UNITS.items() if key in self.keys}
         return {
-            "_property_unit_dict": {key: unit for key, unit in _UNITS.items() if key in self.keys},
+            "_property_unit_dict": units | {label.name: label.unit for label in own},
+            OWN_LABELS: {x.name: {"shape": x.shape, "per_atom": x.per_atom} for x in own},
             "atomrefs": {ENERGY.key: references} if has_references else {},
             ISOLATED: sorted(self.references),
             WEIGHTED: [label.key for label in IMPORTED if weight_key(label.key) in self.keys],

@@ -53,6 +53,12 @@ class Label:
         """Return what stands for the label where a structure lacks it. Losses pass over NaN."""
         return np.full(self.stored_shape(n_atoms), np.nan)
 
+    def whole_or_missing(self, values: np.ndarray, n_atoms: int) -> np.ndarray:
+        """Return the values in the stored shape. A vector or tensor with a gap is all NaN."""
+        values = values.reshape(self.stored_shape(n_atoms)).copy()
+        values[np.isnan(values).reshape(len(values), -1).any(axis=1)] = np.nan
+        return values
+
 
 ENERGY = Label("energy", "eV", extensive=True, aliases=frozenset({"energy"}))
 FORCES = Label(

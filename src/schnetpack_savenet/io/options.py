@@ -44,6 +44,13 @@ class Options:
         "CELL",
         "the cell, if a frame has none, in Å: 3 lengths, with 3 angles, or 9 components; or 'none'",
     )
+    properties: str | Sequence[str] | None = _option(
+        "NAMES", "further fields to keep as labels, such as band_gap,shifts"
+    )
+    property_unit: str | Sequence[str] | None = _option("UNITS", "their unit, or one for each")
+    per_atom: str | bool | Sequence[bool] | None = _option(
+        "true", "whether they are per atom, or false, where the file does not say"
+    )
     checks: str | bool | None = _option("off", "keep all labels, however implausible they are")
 
     def __post_init__(self) -> None:

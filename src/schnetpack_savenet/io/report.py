@@ -9,6 +9,8 @@ from .electronic import CHARGE, MULTIPLICITY
 from .keys import Keys
 from .labels import LABELS
 
+ANY_FIELD = "To learn any field, use spktrain experiment=property globals.property=NAME"
+
 
 @dataclass
 class FileReport:
@@ -34,18 +36,19 @@ class FileReport:
         """Count what was taken from the next frame, and what was not."""
         self.used.update(reading.used)
         for name, (key, unit) in reading.sources.items():
-            self._count(LABELS[name].key, f"{key} in {unit}")
+            self.count(LABELS[name].key, f"{key} in {unit}")
         for name, reason in reading.left_out.items():
             self.labels_left_out[name, reason] += 1
             self.first_without.setdefault((name, reason), self.n_frames + 1)
         for name in reading.weights:
-            self._count(f"{name} weight", "its config_weight fields")
+            self.count(f"{name} weight", "its config_weight fields")
         if reading.state.charge:
-            self._count(CHARGE, str(reading.state.charge_field))
+            self.count(CHARGE, str(reading.state.charge_field))
         if reading.state.multiplicity:
-            self._count(MULTIPLICITY, str(reading.state.spin_field))
+            self.count(MULTIPLICITY, str(reading.state.spin_field))
 
-    def _count(self, key: str, source: str) -> None:
+    def count(self, key: str, source: str) -> None:
+        """Count one more frame that has the label `key`."""
         self.counts[key] += 1
         self.sources.setdefault(key, source)
 
@@ -84,6 +87,7 @@ class FileReport:
         unused = [k for k in self.keys.present if k not in self.used]
         if not self.counts:
             lines.append(f"  no labels. {self.keys.listing()}")
+            lines.append(f"  {ANY_FIELD}")
         elif unused:
             lines.append(f"  not used: {', '.join(unused)}")
         return "\n".join(lines)

@@ -19,7 +19,8 @@ from .frame import Frame, naming_frame
 from .keys import Keys
 from .labels import GIBBS, IMPORTED, STRESS, may_be_per_atom, words_of
 from .options import Options, is_none
-from .table import Table
+from .own_labels import numbers_in
+from .table import Table, is_table
 
 _IMPORTED = [label.name for label in IMPORTED]
 
@@ -62,7 +63,7 @@ def samples(
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
     targets = targets or {}
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if is_table(path):
         yield from _from_table(Table(path), options, targets)
         return
     unwanted: Any = {f"{name}_key": "none" for name in _IMPORTED if name not in targets}
@@ -85,7 +86,7 @@ def _sample(
     atoms = frame.atoms
     convert_lengths(frame, options)
     structure = bare_copy(atoms)  # before a field of the user's can take the place of its bonds
-    _attach(frame.fields, atoms)
+    _attach(frame.fields, frame.per_atom, atoms)
     labels = {} if frame.failure else _named_labels(frame, options, targets)
     if any("energy" in words_of(name) for name in labels) and options.energy_key is None:
         # As in QM9, the energies are the targets of those names, and none is ASE's.
@@ -102,14 +103,14 @@ def _sample(
     return Sample(origin, atoms, structure, labels, frame.spellings, fault, frame.failure)
 
 
-def _attach(fields: Mapping[str, Any], atoms: Atoms) -> None:
+def _attach(fields: Mapping[str, Any], per_atom: Mapping[str, bool], atoms: Atoms) -> None:
     """Put the fields into `atoms.arrays` and `atoms.info`, in place of a calculator."""
     atoms.calc = None
     for name, value in fields.items():
         if name in atoms.arrays:
             continue
         if (
-            may_be_per_atom(name)
+            per_atom.get(name, may_be_per_atom(name))
             and name not in atoms.info
             and np.shape(value)[:1] == (len(atoms),)
         ):
@@ -132,7 +133,8 @@ def _named_labels(
             given = options.energy_unit if is_energy(trained_unit) else None
             unit = frame.field_units.get(key) or given or trained_unit
             factor = conversion(unit, trained_unit or unit) * to_ase(trained_unit)
-            labels[name] = np.asarray_chkfinite(frame.fields[key], float) * factor
+            if not np.isnan(values := numbers_in(key, frame.fields[key])).all():
+                labels[name] = values * factor
     return labels
 
 

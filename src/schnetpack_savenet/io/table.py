@@ -18,6 +18,11 @@ _BLANKS = ("", "NA", "N/A", "n/a", "#N/A")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
+def is_table(path: Path) -> bool:
+    """Say by its name whether a file is a table."""
+    return path.suffix.lower() in (".csv", ".tsv")
+
+
 class Table:
     """This reads a CSV file with a column of SMILES. Rows are numbered as in a spreadsheet."""
 

@@ -46,10 +46,18 @@ class Labeller:
             return "the package tblite is not installed"
         return "it has no elements past radon" if heaviest_element > _HEAVIEST_IN_XTB else None
 
-    def attach(self, atoms: Atoms, unpairs_a_bond: bool = False) -> None:
+    def require(self) -> None:
+        """Raise an error if the calculator cannot be found."""
+        if not self.is_xtb:
+            users_function(self.name, self.folder)
+        elif reason := self.obstacle(1):
+            raise ValueError(reason)
+
+    def attach(self, atoms: Atoms, unpairs_a_bond: bool = False, is_shared: bool = True) -> None:
         """Give `atoms` the calculator, and tell it the charge and the spin that they state.
 
         With `unpairs_a_bond`, xTB gets two more unpaired electrons, and their exchange energy.
+        Unless it `is_shared`, a calculator of the user's is made anew, as threads need.
         """
         state = state_of(atoms)
         charge = state.charge or 0
@@ -71,23 +79,34 @@ class Labeller:
             atoms.info["spin"] = multiplicity
             if charge:
                 atoms.set_initial_charges(np.full(len(atoms), charge / len(atoms)))
-            if multiplicity > 1 and not atoms.pbc.any():
+            if multiplicity > 1 and not atoms.pbc.any() and not atoms.has("initial_magmoms"):
                 atoms.set_initial_magnetic_moments(
                     np.full(len(atoms), (multiplicity - 1) / len(atoms))
                 )
-            atoms.calc = _users_calculator(self.name, self.folder)
+            make = _shared_calculator if is_shared else _users_calculator
+            atoms.calc = make(self.name, self.folder)
 
 
 @cache
-def _users_calculator(name: str, folder: str) -> BaseCalculator:
+def users_function(name: str, folder: str) -> Callable[[], Any]:
+    """Return what `module:callable` names. The module is looked for first in `folder`."""
     sys.path.insert(0, folder)
     try:
-        make: Callable[[], BaseCalculator] = resolve_name(name)
+        function: Callable[[], Any] = resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"cannot find the calculator {name!r} ({error})") from error
+        raise ValueError(f"cannot find {name!r} ({error})") from error
     finally:
         sys.path.remove(folder)
-    calculator = make()
+    if not callable(function):
+        raise ValueError(f"{name!r} is no function; name one as module:callable")
+    return function
+
+
+def _users_calculator(name: str, folder: str) -> BaseCalculator:
+    calculator: BaseCalculator = users_function(name, folder)()
     if not hasattr(calculator, "get_forces"):
         raise ValueError(f"{name} returns {type(calculator).__name__}, expected an ASE calculator")
     return calculator
+
+
+_shared_calculator = cache(_users_calculator)

@@ -81,12 +81,17 @@ def _results(atoms: Atoms) -> tuple[float, np.ndarray]:
     return atoms.get_potential_energy(), forces
 
 
-def _dynamics(atoms: Atoms, rng: np.random.Generator, n_frames: int) -> Iterator[None]:
-    """Move `atoms` on to each of the frames in turn."""
-    temperature = rng.uniform(*_TEMPERATURES)
+def start_moving(atoms: Atoms, temperature: float, rng: np.random.Generator) -> None:
+    """Give the atoms equal masses, and velocities for that temperature in K."""
     atoms.set_masses(np.full(len(atoms), _MASS))
     speed = np.sqrt(units.kB * temperature / _MASS)
     atoms.set_velocities(rng.normal(0, speed, (len(atoms), 3)))
+
+
+def _dynamics(atoms: Atoms, rng: np.random.Generator, n_frames: int) -> Iterator[None]:
+    """Move `atoms` on to each of the frames in turn."""
+    temperature = rng.uniform(*_TEMPERATURES)
+    start_moving(atoms, temperature, rng)
     integrator = Langevin(
         atoms, _TIME_STEP, temperature_K=temperature, friction=_FRICTION, fixcm=False, rng=rng
     )

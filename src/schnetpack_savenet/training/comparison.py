@@ -14,7 +14,7 @@ from ..heads.stock import all_quantities
 from ..inference.structures import cast_batch
 from ..io.bonds import HYDROGENS
 from ..io.electronic import lowest_multiplicity
-from ..io.labels import is_per_atom, weight_key
+from ..io.labels import weight_key
 from .targets import sizes_key
 
 
@@ -43,13 +43,15 @@ class Comparison:
                 is_counted = torch.ones(len(n_atoms), dtype=torch.bool)
                 if FILLER in batch:
                     is_counted[-1] = False
+                atom_is_counted = is_counted[batch[properties.idx_m]]
                 if label in self.incomplete:
-                    rows = n_atoms if is_per_atom(label) else torch.ones_like(n_atoms)
-                    values = batch[label].reshape(int(rows.sum()), -1)
-                    last_rows = rows.cumsum(0) - 1
-                    is_counted &= ~values[last_rows, 0].isnan()
+                    is_known = ~batch[label].reshape(len(batch[label]), -1)[:, 0].isnan()
+                    if len(is_known) == len(n_atoms):
+                        is_counted &= is_known
+                        is_known = is_known[batch[properties.idx_m]]
+                    atom_is_counted &= is_known
                 batch[_structures_key(label)] = is_counted.nonzero()[:, 0]
-                batch[_atoms_key(label)] = is_counted[batch[properties.idx_m]].nonzero()[:, 0]
+                batch[_atoms_key(label)] = atom_is_counted.nonzero()[:, 0]
         return batch
 
     def __call__(

@@ -51,6 +51,13 @@ class Curriculum:
         # These say what the latest validation means for the choice of the best weights.
         self.is_candidate, self.is_first_result = True, False
 
+    @property
+    def stage(self) -> str:
+        """This names the present stage."""
+        if self._teacher is not None and self.stages.is_taught:
+            return f"learning from {self._teacher.labeller.title}"
+        return "your labels" if self._teacher else f"cycle {self.stages.number}"
+
     def start(self, trainer: Trainer, data: CachedDataModule, description: Description) -> None:
         """Have the teacher label its frames, if their stage is still to come, and begin."""
         clock = Clock.of(trainer)

@@ -76,7 +76,11 @@ def describe(
         elements=elements,
         conditions=conditions,
         equilibrium_only=data.equilibrium_only,
-        record={"data": data.title, "n_train": len(data.train_dataset)},
+        record={
+            "data": data.title,
+            "database": data.datapath.name,
+            "n_train": len(data.train_dataset),
+        },
         zero_of_energy=_zero_of_energy(units, targets, data, elements),
     )
 

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..evaluation.errors import SampledErrors
+from ..evaluation.errors import Errors, SampledErrors
 from ..evaluation.plots import plot_errors, plot_learning_curve
+from ..evaluation.table import PER_ATOM
 from ..files import atomic_write
+from ..io.labels import ENERGY
 from .run_folder import METRICS
 
 
@@ -45,17 +47,31 @@ class TestErrors:
 
     def __init__(self) -> None:
         self._errors: dict[str, SampledErrors] = defaultdict(SampledErrors)
+        self._per_atom = Errors()
 
-    def add(self, name: str, predicted: Tensor, label: Tensor) -> None:
-        if label.numel():
-            self._errors[name].add(predicted.numpy(force=True), label.numpy(force=True))
+    def add(self, name: str, predicted: Tensor, label: Tensor, sizes: Tensor) -> None:
+        """Add the errors of a batch, whose structures have these `sizes`."""
+        if not label.numel():
+            return
+        self._errors[name].add(predicted.numpy(force=True), label.numpy(force=True))
+        if name == ENERGY.name:
+            self._per_atom.add(
+                *((x.flatten() / sizes).numpy(force=True) for x in (predicted, label))
+            )
 
     def summary(self) -> dict[str, dict[str, float]]:
         return {name: errors.summary() for name, errors in self._errors.items()}
 
+    def for_table(self) -> dict[str, dict[str, float]]:
+        """Return the summary, with the energy's errors per atom first."""
+        return ({PER_ATOM: self._per_atom.summary()} if self._per_atom else {}) | self.summary()
+
     def write(self, units: Mapping[str, str | None], plot: bool) -> None:
         """Write `metrics.json` in the current folder, and with `plot` also `errors.png`."""
         report = {name: {**each, "unit": units[name]} for name, each in self.summary().items()}
+        if self._per_atom:
+            per_atom = self._per_atom.summary()
+            report[ENERGY.name] |= {f"{kind}_per_atom": per_atom[kind] for kind in ("mae", "rmse")}
         with atomic_write(METRICS) as draft:
             draft.write_text(json.dumps(report, indent=2) + "\n")
         if plot and report:

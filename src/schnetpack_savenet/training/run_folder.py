@@ -2,22 +2,33 @@
 
 import logging
 import os
+import re
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from fasteners import InterProcessLock
+from hydra import compose
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.errors import InstantiationException
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import (
+    InterpolationToMissingValueError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 from pytorch_lightning.utilities import rank_zero_only
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from ..errors import one_line
 from ..files import atomic_write
 from ..inference.model_file import FILE_NAME
+from ..io.table import is_table
+from .console import quiet_libraries
 from .run_config import CHOICES, differences, plain, resumed
 
 log = logging.getLogger(__name__)
@@ -28,6 +39,13 @@ METRICS = "metrics.json"  # Only a finished run has it.
 # A resumed run's config waits under this name until it has trained something.
 _PENDING = ".config.pending.yaml"
 _NEW_RUN = "choose another run.id"
+_MISTAKES = (
+    OSError,
+    ValueError,
+    FloatingPointError,
+    MisconfigurationException,
+    OmegaConfBaseException,
+)
 
 
 class RunFolder(Callback):
@@ -40,6 +58,7 @@ class RunFolder(Callback):
     def __init__(self) -> None:
         self._lock: InterProcessLock | None = None
         self._is_sweep = False
+        self._quiet = ExitStack()
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         """Start a single run. Hydra goes on with this `config`, so a stored one can replace it."""
@@ -50,10 +69,13 @@ class RunFolder(Callback):
         self._is_sweep = True
 
     def on_job_start(self, config: DictConfig, **kwargs: Any) -> None:
+        if not config.get("print_config"):
+            self._quiet = quiet_libraries()
         if self._is_sweep:  # whose jobs have their copies of the config by now
             self._start(config, Path.cwd(), can_restore=False)
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
+        self._quiet.close()
         self._release()
 
     def on_run_end(self, config: DictConfig, **kwargs: Any) -> None:
@@ -66,7 +88,10 @@ class RunFolder(Callback):
             cause: BaseException = error
             while isinstance(cause, InstantiationException) and cause.__cause__:
                 cause = cause.__cause__
-            if isinstance(cause, OSError | ValueError | FloatingPointError):
+            if isinstance(cause, MissingMandatoryValue | InterpolationToMissingValueError):
+                key = re.findall(r"[\w.]+", str(cause).splitlines()[0])[-1]
+                sys.exit(f"spktrain: {key} has no value; give one, as in {key}=...")
+            if isinstance(cause, _MISTAKES):
                 sys.exit(f"spktrain: {one_line(cause)}")
 
     def _start(self, config: DictConfig, folder: Path, can_restore: bool) -> None:
@@ -75,7 +100,7 @@ class RunFolder(Callback):
             if is_first_rank:
                 self._claim(folder)
             if can_restore:
-                choices = config.hydra.runtime.choices.items()
+                choices = _suit_tables(config).hydra.runtime.choices.items()
                 own = {group: name for group, name in choices if not group.startswith("hydra/")}
                 OmegaConf.update(config, CHOICES, own, force_add=True)
             checkpoint = _checkpoint(folder, config.run.ckpt_path)
@@ -100,6 +125,33 @@ class RunFolder(Callback):
         if self._lock is not None:
             self._lock.release()
             self._lock = None
+
+
+def _suit_tables(config: DictConfig) -> DictConfig:
+    """Put the experiment for tables of SMILES into `config`, if it has one and the data are such.
+
+    Returns the config that knows which groups were chosen.
+    """
+    other = config.run.get("experiment_for_tables")
+    if other is None or OmegaConf.is_missing(config.data, "datapath"):
+        return config
+    given = config.data.datapath
+    if not all(is_table(Path(each)) for each in ([given] if isinstance(given, str) else given)):
+        return config
+    typed = [each for each in config.hydra.overrides.task if not each.startswith("experiment=")]
+    own = compose("train", [f"experiment={other}", *typed], return_hydra_config=True)
+    own.run.id = config.run.id
+    _replace(config, plain(own))
+    return own
+
+
+def _replace(config: DictConfig, contents: dict[str, Any]) -> None:
+    """Replace all but Hydra's own settings."""
+    with open_dict(config):
+        for key in plain(config):
+            del config[key]
+        for key, value in contents.items():
+            config[key] = value
 
 
 def _forget_attempts(folder: Path) -> None:
@@ -161,11 +213,7 @@ def _resume(
             print(f"From the run's own {CONFIG}, in place of today's defaults: {', '.join(kept)}")
     if can_restore:
         own["run"]["ckpt_path"] = checkpoint
-        with open_dict(config):
-            for key in fresh:
-                del config[key]
-            for key, value in own.items():
-                config[key] = value
+        _replace(config, own)
 
 
 def _stored(path: Path) -> dict[str, Any]:

@@ -79,6 +79,11 @@ class Stages:
         return self._state.n_finished == 0
 
     @property
+    def number(self) -> int:
+        """This counts the stages up to the present one, from 1."""
+        return self._state.n_finished + (self._state.ended_under is None)
+
+    @property
     def has_result(self) -> bool:
         """This says whether a stage on the user's labels has finished."""
         return self._state.best_loss is not None

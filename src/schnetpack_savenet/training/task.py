@@ -36,10 +36,11 @@ from .fine_tuning import Pretrained
 from .finished import FinishedTask, write_model_files
 from .losses import Losses, touching
 from .muon import Muon
+from .properties import add_heads
 from .replay import ReplayedModel
 from .reports import LearningCurve, TestErrors
 from .schedule import Clock, WarmupDecay
-from .targets import Target, drop_idle_heads, trainable
+from .targets import Target, drop_idle_heads, sizes_key, trainable
 
 
 class Task(AtomisticTask):
@@ -56,12 +57,14 @@ class Task(AtomisticTask):
         stages: the arguments of `Stages`, for a run in stages. Those settle the optimiser's rate
             and decay, where these are None.
         teacher: what the first stage learns from; see `Curriculum`.
+        properties: the `names` of labels that get their heads from the data, and whether each is
+            `extensive`.
         options: the other arguments of `schnetpack.AtomisticTask`.
     """
 
     description: Description
     outputs: Any
-    _targets: dict[str, str]  # the label that each output is trained on
+    targets: dict[str, str]  # the label that each output is trained on
 
     def __init__(
         self,
@@ -74,6 +77,7 @@ class Task(AtomisticTask):
         trusted: Sequence[str] = (),
         stages: Mapping[str, float] | None = None,
         teacher: str | None = "auto",
+        properties: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         # Hydra must not instantiate `architecture`, so it leaves `outputs` to us as well.
@@ -83,6 +87,8 @@ class Task(AtomisticTask):
         self.pretrained = pretrained
         self.electronic_inputs = electronic_inputs
         self.plots = plots
+        self.properties = properties
+        self.progress = 0.0  # of the whole run
         self.curriculum = None if stages is None else Curriculum(stages, teacher, bool(pretrained))
         if stages is None and teacher not in (None, "auto", "none"):
             raise ValueError("task.teacher needs the stages of recipe=forcefield")
@@ -116,6 +122,10 @@ class Task(AtomisticTask):
 
     def _prepare(self, data: CachedDataModule) -> None:
         """Settle all that the data decide: the targets, the inputs and the model's offsets."""
+        if self.properties:
+            self.outputs = nn.ModuleList(
+                add_heads(self.model, self.architecture, self.properties, data)
+            )
         parent = None
         if self.pretrained:
             parent = Pretrained(self.pretrained, data.launch_dir, self._trusted)
@@ -124,22 +134,18 @@ class Task(AtomisticTask):
         self._choose_targets(data)
         if self.electronic_inputs:
             add_embeddings(self.model, self.architecture, data)
-        incomplete = data.incomplete_labels(self._targets.values())
-        self._comparison = Comparison(self._targets, incomplete, embedded(self.model))
+        incomplete = data.incomplete_labels(self.targets.values())
+        self._comparison = Comparison(self.targets, incomplete, embedded(self.model))
         data.finish_batch = self._comparison.select
         adapt_representation(self.model, self.architecture, data)
-        self.description = describe(self.model, self.architecture, self._targets, data)
+        self.description = describe(self.model, self.architecture, self.targets, data)
         self.model.initialize_transforms(data)
         for head in self.model.output_modules:
             # SchNetPack has just called `datamodule` of each `Transform` that has one of its own.
             fits_itself = (
                 isinstance(head, Transform) and type(head).datamodule is not Transform.datamodule
             )
-            if (
-                not fits_itself
-                and follows(head, HasReferences)
-                and head.output_key in self._targets
-            ):
+            if not fits_itself and follows(head, HasReferences) and head.output_key in self.targets:
                 data.fit_references(head)
         if parent:
             self.description = parent.hand_over(self.model, self.description, data)
@@ -153,14 +159,14 @@ class Task(AtomisticTask):
             names = {output.name for output in self.outputs}
             self.architecture = drop_idle_heads(self.model, self.architecture, names)
             self.grad_enabled = bool(self.model.required_derivatives)
-        self._targets = {
+        self.targets = {
             output.name: output.target_property
             for output in self.outputs
             if not isinstance(output, UnsupervisedModelOutput)
         }
         # A scan refuses a label that the data lack, unless a transform might still make it.
         if not data.train_dataset.stages.per_structure:
-            next(data.scan(list(self._targets.values())))
+            next(data.scan(list(self.targets.values())))
 
     # Steps
 
@@ -183,6 +189,7 @@ class Task(AtomisticTask):
     def _follow_schedules(self, batch: Batch) -> None:
         """Set the learning rate, and tell a model that asks how far its first stage has come."""
         clock, stages = Clock.of(self.trainer), self.curriculum and self.curriculum.stages
+        self.progress = clock.progress(steps_ahead=1)
         progress = partial(stages.progress, clock) if stages else clock.progress
         if (not stages or stages.is_first) and progress() < self._progress_until:
             batch[PROGRESS] = batch[properties.R].new_full((), progress())
@@ -220,15 +227,16 @@ class Task(AtomisticTask):
         with torch.no_grad():
             torch._foreach_lerp_(self._averaged_parameters, self._raw_parameters, 1 - decay)
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Batch]:
         predicted, labels = self._compare(self.averaged, batch, "val")
         self._validation.append(Losses.of(self.outputs, predicted, labels).sums())
         self.log_metrics(predicted, labels, "val")
+        return {"predicted": predicted, "labels": labels}
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         predicted, labels = self._compare(self.averaged, batch, "test")
-        for name, label in self._targets.items():
-            self._errors.add(name, predicted[name], labels[label])
+        for name, label in self.targets.items():
+            self.test_errors.add(name, predicted[name], labels[label], labels[sizes_key(label)])
 
     # Epochs
 
@@ -283,15 +291,15 @@ class Task(AtomisticTask):
             self.schedule.step()
 
     def on_test_start(self) -> None:
-        self._errors = TestErrors()
+        self.test_errors = TestErrors()
 
     def on_test_epoch_end(self) -> None:
-        for name, errors in self._errors.summary().items():
+        for name, errors in self.test_errors.summary().items():
             for kind in ("mae", "rmse"):
                 self.log(f"test_{name}_{kind}", errors[kind], sync_dist=True)
         if self.trainer.is_global_zero:
-            self._errors.write(self.description.units, self.plots)
-        tested = {"n_test": len(self._data.test_dataset), "test_errors": self._errors.summary()}
+            self.test_errors.write(self.description.units, self.plots)
+        tested = {"n_test": len(self._data.test_dataset), "test_errors": self.test_errors.summary()}
         self.description.record.update(tested)
 
     def _require_finite(self, value: Tensor, what: str) -> None:

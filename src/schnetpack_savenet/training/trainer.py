@@ -11,13 +11,14 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import ProgressBar, TQDMProgressBar
+from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from schnetpack.data import AtomsDataModule
 
 from ..data.module import CachedDataModule
 from ..inference.model_file import save_archive
+from .console import Console
 from .run_folder import pending_changes, settle_config
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ class Trainer(pl.Trainer):
         callbacks = list(options.get("callbacks") or [])
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if options.get("enable_progress_bar", True) and not has_bar:
-            callbacks.append(TQDMProgressBar(refresh_rate=25))
+            callbacks.append(Console(launch_dir))
         self._steps = _StepWatch()
         callbacks.append(self._steps)
         plugins = [*(options.get("plugins") or []), _SafeCheckpointIO()]
@@ -121,6 +122,7 @@ class Trainer(pl.Trainer):
         return self._call(super().validate, args, options)
 
     def test(self, *args: Any, **options: Any) -> Any:
+        options.setdefault("verbose", not isinstance(self.progress_bar_callback, Console))
         return self._call(super().test, args, options)
 
     def _call(

@@ -9,7 +9,7 @@ import ase.db
 import numpy as np
 
 from ..bonds import BONDS, HYDROGENS, N_BONDS, with_bonds
-from ..database import ISOLATED
+from ..database import ISOLATED, OWN_LABELS
 from ..frame import LENGTH, DataError, Frame
 from ..options import Options
 from .stated_units import read_stated_units
@@ -36,9 +36,11 @@ def _frames(database: Any, rows: Iterator[Any], options: Options) -> Iterator[Fr
         name: _references(np.ravel(values), metadata.get(ISOLATED, []))
         for name, values in metadata.get("atomrefs", {}).items()
     }
+    stated = {name: form["per_atom"] for name, form in metadata.get(OWN_LABELS, {}).items()}
     for row in rows:
         frame = Frame.of(row.toatoms(), references=references)
         frame.fields |= {**row.key_value_pairs, **row.data}
+        frame.per_atom |= dict.fromkeys(row.key_value_pairs, False) | stated
         if "_distance_unit" in metadata:
             frame.units = {LENGTH: metadata["_distance_unit"]}
         frame.field_units = metadata.get("_property_unit_dict", {})

@@ -83,7 +83,8 @@ def frame_of(comment: str, lines: list[str], options: Options) -> Frame:
         atoms.constraints = _constraints(arrays.pop("move_mask").astype(bool))
     atoms.info = info
     atoms.arrays |= {name: array for name, array in arrays.items() if name not in LABELS}
-    frame = Frame(atoms, info | arrays, units, spellings=spellings)
+    per_atom = dict.fromkeys(info, False) | dict.fromkeys(arrays, True)
+    frame = Frame(atoms, info | arrays, units, spellings=spellings, per_atom=per_atom)
     read_stated_units(frame, options)
     return frame
 

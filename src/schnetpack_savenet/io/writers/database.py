@@ -5,11 +5,13 @@ from pathlib import Path
 import ase.db
 import numpy as np
 from ase import Atoms
-from ase.calculators.calculator import all_properties
 from ase.calculators.singlepoint import SinglePointCalculator
 
 from ..database import naming_database
 from .record import Chunks, Record, Units
+
+# A row has columns for these of a calculator's results, and would drop any other.
+_COLUMNS = {"energy", "free_energy", "forces", "stress", "dipole", "magmom", "magmoms", "charges"}
 
 
 def write(path: Path, chunks: Chunks, units: Units) -> None:
@@ -26,7 +28,7 @@ def write(path: Path, chunks: Chunks, units: Units) -> None:
 
 def _row(record: Record, predicted: Units) -> tuple[Atoms, dict[str, object]]:
     atoms, fields = record.atoms.copy(), record.info | record.arrays
-    results = {name: fields.pop(name) for name in fields.keys() & predicted & {*all_properties}}
+    results = {name: fields.pop(name) for name in fields.keys() & predicted & _COLUMNS}
     atoms.calc = SinglePointCalculator(atoms, **results)
     return atoms, {name: _storable(value) for name, value in fields.items()}
 

@@ -8,7 +8,7 @@ from ase import Atoms
 
 from ..formats.stated_units import is_unit_field
 from ..frame import REF
-from ..labels import BY_KEY, IMPORTED, LABELS, is_per_atom
+from ..labels import BY_KEY, IMPORTED, LABELS
 from ..samples import Sample
 
 ERROR = "prediction_error"
@@ -29,11 +29,16 @@ class Record:
 
     @classmethod
     def of(
-        cls, sample: Sample, result: Mapping[str, Any] | str, predicted: Collection[str]
+        cls,
+        sample: Sample,
+        result: Mapping[str, Any] | str,
+        predicted: Collection[str],
+        per_atom: Collection[str],
     ) -> "Record":
         """Join a sample and its result, or the reason why it has none.
 
         The input's labels and units, and its fields with a `predicted` name, get the prefix `REF`.
+        `per_atom` names the results that have a value for each atom.
         """
         atoms = sample.atoms
         arrays: dict[str, Any] = {
@@ -53,7 +58,7 @@ class Record:
         arrays = {names[name]: value for name, value in arrays.items()}
         spellings = {names[k]: text for k, text in sample.spellings.items() if k in atoms.info}
         for name, value in ({ERROR: result} if isinstance(result, str) else result).items():
-            (arrays if is_per_atom(name) else info)[name] = value
+            (arrays if name in per_atom else info)[name] = value
         return cls(sample.origin, atoms, info, arrays, spellings)
 
 

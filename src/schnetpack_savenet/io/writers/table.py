@@ -1,4 +1,4 @@
-"""Records are written as CSV here, a row each. Of per-atom values only the largest force stays."""
+"""Records are written as CSV here, a row each. Of the forces only the largest stays."""
 
 import csv
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from ..table import NUMBER
 from .record import ERROR, Chunks, Record, Units
 
 _MAX_FORCE = "max_force"
+_LEFT_OUT = FORCES.name, "forces_std", "energies"  # Other values of the atoms become a list.
 _MAX_HELD_ROWS = 100_000
 _COMPONENTS = {(3,): "x y z", (6,): "xx yy zz yz xz xy", (3, 3): "xx xy xz yx yy yz zx zy zz"}
 
@@ -25,7 +26,7 @@ def write(path: Path, chunks: Chunks, units: Units) -> None:
     with path.open("w", newline="", encoding="utf-8-sig") as file:  # the mark is for Excel
         writer, columns = csv.writer(file), list[str]()
         taken = _derived_columns(units)
-        all_rows = ([dict(_cells(record, taken)) for record in chunk] for chunk in chunks)
+        all_rows = ([dict(_cells(record, taken, units)) for record in chunk] for chunk in chunks)
         for rows in _from_a_success(all_rows):
             if rows and not columns:
                 columns = [*{name: None for row in rows for name in row if name != ERROR}, ERROR]
@@ -57,7 +58,7 @@ def _derived_columns(predicted: Units) -> set[str]:
     return {_MAX_FORCE, *(f"{name}_{each}" for name in predicted for each in components)}
 
 
-def _cells(record: Record, taken: set[str]) -> Iterator[tuple[str, Any]]:
+def _cells(record: Record, taken: set[str], predicted: Units) -> Iterator[tuple[str, Any]]:
     """Yield a record's columns and values. The input's fields with a `taken` name get `REF`."""
     own = {"source": record.origin, "formula": record.atoms.get_chemical_formula()}
     for name, text in own.items():
@@ -78,6 +79,9 @@ def _cells(record: Record, taken: set[str]) -> Iterator[tuple[str, Any]]:
             yield column, value.item()
         else:
             yield column, value if isinstance(value, str | int | float) else as_json(value)
+    for name in predicted:
+        if name in record.arrays and name not in _LEFT_OUT:
+            yield name, as_json(record.arrays[name])
     if FORCES.name in record.arrays:
         yield _MAX_FORCE, float(np.linalg.norm(record.arrays[FORCES.name], axis=1).max())
 

@@ -45,6 +45,9 @@ def _frame(record: Record) -> str:
     fields |= {"Properties": ":".join(properties)} | record.info | {"pbc": atoms.pbc}
     if STRESS.name in fields:
         fields[STRESS.name] = voigt_6_to_full_3x3_stress(fields[STRESS.name]).ravel()
+    for name in record.info.keys() - record.spellings.keys():
+        if isinstance(fields[name], np.ndarray) and fields[name].shape == (3, 3):
+            fields[name] = fields[name].ravel()
     lines = (" ".join(formats) + "\n") * len(atoms) % tuple(np.hstack(blocks).ravel())
     return f"{len(atoms)}\n{comments.compose(fields, record.spellings)}\n{lines}"
 

@@ -1,0 +1,1 @@
+"""A force field grows here from a few structures: simulate, select, label, train, and repeat."""
