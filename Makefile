@@ -9,7 +9,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14; do \
 .PHONY: demo test test-gpu lint benchmark offline
 
 demo: $(VENV)/installed
-	$(BIN)/spktrain experiment=qm9_demo run.id=demo print_config=false
+	$(BIN)/spktrain experiment=qm9_demo run.id=demo
 	$(BIN)/python examples/qm9_energies.py runs/demo
 
 test: $(VENV)/installed

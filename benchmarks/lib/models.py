@@ -56,7 +56,7 @@ def save_force_field(representation, path, n_layers=None, more=()):
 def save_default_force_field(path, is_periodic):
     """Write one with the settings that training would choose for such data."""
     degree = f"model.representation.max_degree={6 if is_periodic else 2}"
-    save_force_field("savenet_moments", path, more=[degree])
+    save_force_field("savenet_moments", path, 2 if is_periodic else 3, [degree])
 
 
 def calculator(representation, device="cpu", n_layers=None):

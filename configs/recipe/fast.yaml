@@ -4,9 +4,10 @@
 globals:
   lr: ${oc.select:lr_by_layers.${oc.select:model.representation.n_interactions,4},1e-3}
 
-# From 0 layers on, and 1e-3 past the end. Each layer multiplies features by features, so a deep
+# It is 1e-3 past the end. Each layer multiplies features by features, so a deep
 # network diverges at a rate that suits a shallow one: 8 layers do at 1e-2.
-lr_by_layers: [4e-3, 4e-3, 4e-3, 4e-3, 4e-3, 3e-3, 3e-3, 2e-3, 2e-3]
+lr_by_layers:
+  {auto: 4e-3, "1": 4e-3, "2": 4e-3, "3": 4e-3, "4": 4e-3, "5": 3e-3, "6": 3e-3, "7": 2e-3, "8": 2e-3}
 
 data:
   batch_size: 64

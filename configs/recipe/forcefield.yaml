@@ -10,7 +10,7 @@ globals:
   lr: null  # A number replaces the rates of all stages.
 
 # Deeper networks diverge at the rate that suits three layers.
-lr_by_layers: [8e-3, 8e-3, 8e-3, 8e-3, 4e-3, 3e-3, 3e-3, 2e-3, 2e-3]
+lr_by_layers: {auto: 8e-3, "1": 8e-3, "2": 8e-3, "3": 8e-3}
 
 data:
   batch_size: null

@@ -4,7 +4,7 @@ defaults:
   - savenet_smooth
   - _self_
 
-n_interactions: 3
+n_interactions: auto  # 2 for periodic data, and else 3
 moments: true
 max_degree: auto  # 6 for periodic data, and else 2
 radial_basis:

@@ -20,6 +20,9 @@ from .noise import NOISY_SHARE, DirectionNoise
 
 # This degree lowers the force error of a bcc metal by a fifth. A molecule gains nothing by it.
 _PERIODIC_DEGREE = 6
+# A third layer takes a tenth off a molecule's force error. On crystals it gains 3%, and slows a
+# large simulation by half.
+_MOLECULAR_LAYERS, _PERIODIC_LAYERS = 3, 2
 
 
 class SaVeNet(nn.Module):
@@ -32,7 +35,7 @@ class SaVeNet(nn.Module):
     def __init__(
         self,
         n_atom_basis: int,
-        n_interactions: int,
+        n_interactions: int | str,
         radial_basis: nn.Module,
         cutoff_fn: nn.Module,
         frame: str = "local",
@@ -51,7 +54,7 @@ class SaVeNet(nn.Module):
         """
         Args:
             n_atom_basis: the number of channels, C.
-            n_interactions: the number of layers.
+            n_interactions: the number of layers. "auto" is 2 for periodic data, and else 3.
             radial_basis: expands distances into `radial_basis.n_rbf` functions.
             cutoff_fn: an envelope that reaches zero at `cutoff_fn.cutoff`.
             frame: the reference point of Eq. 1: "local", the centroid of an atom's neighbourhood,
@@ -79,6 +82,8 @@ class SaVeNet(nn.Module):
         ]:
             if value not in choices:
                 raise ValueError(f"{name} is {value!r}, expected one of {', '.join(choices)}")
+        self._adapts_depth = n_interactions == "auto"
+        n_interactions = _MOLECULAR_LAYERS if self._adapts_depth else int(n_interactions)
         if n_atom_basis < 1 or n_interactions < 1:
             raise ValueError(
                 f"n_atom_basis ({n_atom_basis}) and n_interactions ({n_interactions}) "
@@ -222,12 +227,16 @@ class SaVeNet(nn.Module):
         return s, phi
 
     def adapt(self, data: DataSummary) -> dict[str, Any]:
-        if not self._adapts_degree:
-            return {}
-        self._adapts_degree = False
-        if not data.is_periodic:
-            self.spectrum = None
-        return {"max_degree": _PERIODIC_DEGREE if data.is_periodic else 2}
+        settled = {}
+        if self._adapts_degree:
+            settled["max_degree"] = _PERIODIC_DEGREE if data.is_periodic else 2
+            self.spectrum = self.spectrum if data.is_periodic else None
+        if self._adapts_depth:
+            self.n_interactions = _PERIODIC_LAYERS if data.is_periodic else _MOLECULAR_LAYERS
+            settled["n_interactions"] = self.n_interactions
+            self.layers = self.layers[: self.n_interactions]
+        self._adapts_degree = self._adapts_depth = False
+        return settled
 
     @property
     def embedding_width(self) -> int:
