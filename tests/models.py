@@ -1,5 +1,7 @@
 """Untrained models with random, non-zero weights, for tests of physics."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from ase import Atoms
@@ -64,6 +66,17 @@ def write_model(path, elements=None, conditions=None, **representation):
     description = describe(**representation)
     description.elements[:] = elements or description.elements
     description.conditions.update(conditions or {})
+    ModelFile.of(description, random_model(description)).write(path)
+    return path
+
+
+def write_with_a_tensor(path):
+    description = describe()
+    head = {"n_in": 8, "output_key": "tensor", "shape": [3, 3], "cutoff": CUTOFF}
+    description.architecture["output_modules"].append(
+        {"_target_": "schnetpack_savenet.PropertyHead", **head}
+    )
+    description = replace(description, units=UNITS | {"tensor": ""})
     ModelFile.of(description, random_model(description)).write(path)
     return path
 

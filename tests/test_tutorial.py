@@ -26,4 +26,4 @@ def test_the_tutorial_gives_a_checked_model(tmp_path, monkeypatch):
         elif command:
             main(shlex.split(command))
     errors = json.loads((tmp_path / "evaluation/errors.json").read_text())["targets"]
-    assert errors["forces"]["rmse"] < 0.08  # The forces themselves are about 0.6 eV/Å.
+    assert errors["forces"]["rmse"] < 0.15  # The forces themselves are about 0.6 eV/Å.

@@ -22,7 +22,7 @@ trainer:
 
 task:
   optimizer_args:
-    weight_decay: null  # the same
+    weight_decay: null  # A number replaces the decays of all stages.
     # Small batches are noisy. These two gave 3% to 6% less error than 0.95 and 0.9.
     momentum: 0.97
     adam_momentum: 0.98

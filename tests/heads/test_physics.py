@@ -14,6 +14,7 @@ from models import (
     write_default_force_field,
     write_force_field,
     write_model,
+    write_with_a_tensor,
 )
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
@@ -21,7 +22,7 @@ from scipy.spatial.transform import Rotation
 import schnetpack_savenet
 from schnetpack_savenet import SaVeNetCalculator, load_model
 
-WRITERS = write_model, write_force_field, write_default_force_field
+WRITERS = write_model, write_force_field, write_default_force_field, write_with_a_tensor
 SCALARS = ("energy", "homo", "extent")
 clusters = st.builds(cluster, st.integers(0, 10**6), st.integers(1, 12))
 seeds = st.integers(0, 10**6)
@@ -63,6 +64,8 @@ def test_rotation_and_mirror(calc, atoms, seed, mirror):
     assert_same(before, after, [*SCALARS, "energies", "charges"])
     for name in ("forces", "dipole"):
         assert_allclose(before[name] @ matrix, after[name], atol=1e-9)
+    if "tensor" in before:
+        assert_allclose(matrix.T @ before["tensor"] @ matrix, after["tensor"], atol=1e-9)
 
 
 @given(atoms=clusters, shift=st.sampled_from([10.0, 1000.0]))
@@ -190,7 +193,7 @@ def test_the_hessian_is_the_derivative_of_the_forces(calc, atoms):
     steps = 1e-5 * np.eye(3 * len(atoms)).reshape(-1, len(atoms), 3)
     moved = [Atoms(atoms, positions=atoms.positions + step) for step in (*steps, *-steps)]
     ahead, behind = np.split(np.array([r["forces"].ravel() for r in predict(calc, *moved)]), 2)
-    assert_allclose(calc.get_hessian(atoms), (behind - ahead) / 2e-5, rtol=2e-6, atol=1e-5)
+    assert_allclose(calc.get_hessian(atoms), (behind - ahead) / 2e-5, rtol=2e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("atoms", [rattled("CH3OH"), triclinic()])

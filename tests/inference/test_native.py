@@ -131,6 +131,11 @@ def test_changed_weights_and_new_hooks_take_effect(path):
         for predictor in (fast, plain):
             predictor.model.representation.layers[0].filter.weight.mul_(2)
     assert_same(fast.predict(frames), plain.predict(frames))
+    for predictor in (fast, plain):
+        weights = {name: 0.9 * each for name, each in predictor.model.named_parameters()}
+        predictor.model.load_state_dict(weights, strict=False, assign=True)
+        predictor.model.requires_grad_(False)
+    assert_same(fast.predict(frames), plain.predict(frames))
     fast.model.output_modules[0].register_forward_hook(lambda *_: fired.append(None))
     assert_same(fast.predict(frames), plain.predict(frames))
     assert fired

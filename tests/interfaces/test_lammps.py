@@ -38,7 +38,7 @@ thermo_style custom step epair pe c_virial[*]
 # This leaves the state in files that are named by the variable `name`.
 REPORT = """
 run 0
-print "$(pe:%.15g) $(epair:%.15g) $(c_virial[1]:%.15g) $(c_virial[2]:%.15g) $(c_virial[3]:%.15g) &
+print "$(pe:%.15g) $(c_virial[1]:%.15g) $(c_virial[2]:%.15g) $(c_virial[3]:%.15g) &
 $(c_virial[6]:%.15g) $(c_virial[5]:%.15g) $(c_virial[4]:%.15g)" file ${name}.totals
 dump state all custom 1 ${name}.dump ${columns}
 dump_modify state sort id format float %.15g
@@ -93,13 +93,13 @@ def assert_is_the_calculators(folder, name, energy_unit=1.0, pressure_unit=BAR):
     atoms = Atoms(symbols, table[:, 2:5], cell=frame.cell, pbc=frame.pbc)
     atoms.calc = SaVeNetCalculator(folder / "model.safetensors", "cpu", "float64")
     atoms.calc.predictor.model.representation.backend = "torch"
-    energy, pair_energy, *pressure = np.loadtxt(folder / f"{name}.totals")
+    energy, *pressure = np.loadtxt(folder / f"{name}.totals")
 
     assert np.abs(atoms.get_forces()).max() > 0.01
     assert_allclose(table[:, 5:8] * energy_unit, atoms.get_forces(), 0, 1e-9, err_msg=name)
     assert_allclose(table[:, 8] * energy_unit, atoms.get_potential_energies(), 1e-12, err_msg=name)
     total = atoms.get_potential_energy()
-    assert_allclose(np.array([energy, pair_energy]) * energy_unit, total, 1e-12, err_msg=name)
+    assert_allclose(energy * energy_unit, total, 1e-12, err_msg=name)
     stress = atoms.get_stress()
     assert_allclose(-np.array(pressure) * pressure_unit, stress, 1e-5, 1e-12, err_msg=name)
     summed = table[:, 9:].sum(axis=0)[[0, 1, 2, 5, 4, 3]] / atoms.get_volume()
@@ -187,7 +187,7 @@ def test_an_ordinary_script_means_what_it_says(folder):
             else "print 'seen $n'"
         next n
         jump SELF again
-        thermo_modify format float %.6f
+        thermo_modify format float %.6f colname epair Mine norm yes
         run 0
         print "seen force $(fmax)"
         print "model $(pe:%.6f)"
@@ -215,7 +215,7 @@ def test_an_ordinary_script_means_what_it_says(folder):
     assert energies["both"] == pytest.approx(energies["model"] + energies["alone"], abs=1e-5)
     header = next(number for number, line in enumerate(lines) if line[0] == "Step")
     row = dict(zip(lines[header], lines[header + 1], strict=True))
-    assert row["E_pair"] == f"{energies['model']:.6f}"
+    assert row["Mine"] == f"{energies['model']:.6f}" and "Volume" not in row
 
 
 @pytest.mark.parametrize(
@@ -225,6 +225,7 @@ def test_an_ordinary_script_means_what_it_says(folder):
         (MODEL + "fix 1 all gcmc 1 1 1 1 1 300 0 0.1", 1, "cannot serve fix gcmc"),
         (MODEL + "write_restart saved\nclear\nread_restart saved", 1, "holds no model"),
         (MODEL.replace("O Cu Cu", "O Cu Au"), 1, "a type is Au, but the model was trained on"),
+        (MODEL + 'if "1 == 1" then "print \'$(epair / 2)\'"', 1, "epair or evdwl in a formula"),
         (MODEL + "no_such_command", 1, "Unknown command"),
     ],
 )

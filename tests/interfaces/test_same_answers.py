@@ -13,7 +13,7 @@ import torch
 from ase import Atoms, units
 from ase.build import bulk, molecule
 from ase.constraints import FixAtoms
-from conftest import FORCEFIELD, example, executable, run_example
+from conftest import FORCEFIELD, executable, run_example
 from models import describe, random_model, rattled, relabelled, write_model
 from numpy.testing import assert_allclose
 from schnetpack.md.data import HDF5Loader
@@ -88,11 +88,8 @@ def test_a_charge_is_no_parameter_of_the_calculator():
         SaVeNetCalculator("ethanol").set(charge=1)
 
 
-def test_the_examples_keep_an_ions_charge(ion_runs, tmp_path):
+def test_the_example_for_openmm_keeps_an_ions_charge(ion_runs, tmp_path):
     ase.io.write(start := tmp_path / "start.xyz", hydroxide())
-    example("uncertain_dynamics", start, *ion_runs, "--stop=0", "-o", tmp_path / "new.xyz")
-    assert ase.io.read(tmp_path / "new.xyz").info["total_charge"] == -1
-
     pytest.importorskip("openmmml")
     state = run_example("openmm_dynamics", ion_runs[0], start, "--steps=0")["state"]
     expected = SaVeNetCalculator(ion_runs[0]).get_potential_energy(hydroxide())

@@ -45,11 +45,20 @@ def test_while_cycles_gain_the_last_one_ends_with_the_time(epoch, n_cycles):
     assert len(ends) == n_cycles and ends[-1] == 150_000
 
 
-@pytest.mark.parametrize(("epoch", "teacher_ends"), [(10, 148_000), (500, 105_000)])
+@pytest.mark.parametrize(("epoch", "teacher_ends"), [(10, 148_800), (500, 105_000)])
 def test_a_teacher_gets_the_time_that_the_users_labels_do_not_need(epoch, teacher_ends):
     stages, ends = run(epoch, 1500, lambda step: 1 / step, has_teacher=True)
     assert ends == [pytest.approx(teacher_ends, abs=1), 150_000]
     assert stages.settings == {"lr": pytest.approx(1.6e-3), "weight_decay": 0.02}
+
+
+@pytest.mark.parametrize("seconds", [900, 7200])
+def test_another_length_in_the_teachers_stage_is_shared_out_anew(seconds):
+    stages = Stages(8e-3, 0.05, 0.2, 0.02)
+    stages.start(Clock(0, 0, math.inf, 1500), 500, 500, has_teacher=True, has_parent=False)
+    stages.after_step(Clock(40_000, 400, math.inf, 1500))
+    teacher_ends, last = run(500, seconds, lambda _: 1.0, stages=stages, step=40_000)[1]
+    assert last == seconds / STEP and 0.05 * last < last - teacher_ends < 0.3 * last
 
 
 def test_a_run_ends_early_keeps_finished_weights_and_stays_ended(

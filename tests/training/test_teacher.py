@@ -63,7 +63,7 @@ def test_it_teaches_what_the_users_frames_do_not_show(runs, few_waters):
         pairs = list(zip(results, hot, strict=True))
         errors[name] = np.mean([abs(r["forces"] - a.get_forces()).mean() for r, a in pairs])
         assert np.median([abs(r["energy"] - a.get_potential_energy()) for r, a in pairs]) < 0.2
-        assert not (run / "teacher").exists()
+        assert not (run / "teacher_frames").exists()
     assert errors["auto"] < 0.5 * errors["none"]
     taught = record(runs.folder / "runs/hot_auto")["teacher"]
     assert taught["name"] == "GFN2-xTB" and 420 <= taught["n_frames"] <= 450  # 420 steps of 8, / 8
@@ -182,10 +182,10 @@ def test_a_killed_run_resumes_in_any_stage_to_the_same_weights(runs, few_waters,
             runs.here("killed", *job)
     assert state(runs.folder / "runs/killed")["global_step"] == 100
     resumed = runs.here("killed", *job)
-    assert sum(n_labelled) == 12  # 420 frames, and none of them twice
+    assert sum(n_labelled) == 7  # 420 frames, and none of them twice
     torch.testing.assert_close(
         state(resumed)["state_dict"], state(whole)["state_dict"], rtol=0, atol=0
     )
 
     runs.here("killed", *job, "trainer.max_steps=620")
-    assert sum(n_labelled) == 12 and record(resumed)["teacher"] == record(whole)["teacher"]
+    assert sum(n_labelled) == 7 and record(resumed)["teacher"] == record(whole)["teacher"]

@@ -1,5 +1,5 @@
-# For force fields. Two layers with a moment of rank two beat four without. On 200 frames of aspirin,
-# a third takes 8% off the error, as do 96 channels or moments passed between atoms at a higher cost.
+# For force fields. Two layers with a moment of rank two beat four without. On a molecule, a
+# third gains as much as 96 channels do, or moments passed between atoms, which both cost more.
 defaults:
   - savenet_smooth
   - _self_

@@ -6,7 +6,8 @@ result needs is left out.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from itertools import chain
+from operator import attrgetter, is_
 from typing import Any
 
 import torch
@@ -74,6 +75,8 @@ class Potential:
     def __init__(self, method: Any) -> None:
         self._method = method
         self._state: State | None = None
+        self._tables: list[dict[str, Any]] = []  # the live dictionaries of weights and submodules
+        self._members: list[Any] = []  # their contents, when the passes were made
         self._weights: list[Tensor] = []
         self._version = 0
         self._passes: dict[Hashable, Pass] = {}
@@ -83,15 +86,20 @@ class Potential:
 
     @property
     def is_unchanged(self) -> bool:
-        """This says quickly that no weight has been written to, and that there is no hook."""
+        """This says quickly that no weight or submodule has changed, and that there is no hook."""
         if self._state is None or any(self._state.hooks):
             return False
-        return sum(map(_VERSION, self._weights)) == self._version
+        members = chain.from_iterable(map(dict.values, self._tables))
+        is_same = all(map(is_, members, self._members))
+        return is_same and sum(map(_VERSION, self._weights)) == self._version
 
     def _current_state(self) -> State:
         if self._state is None or not self.is_unchanged or not self._state.is_current():
             module = self._method.__self__
             self._state, self._passes = State.of(module), {}
+            children = [each._modules for each in self._state.modules]
+            self._tables = [table for table in (*self._state.weights, *children) if table]
+            self._members = [each for table in self._tables for each in table.values()]
             self._weights = [*module.parameters(), *module.buffers()]
             self._version = sum(map(_VERSION, self._weights))
         return self._state

@@ -76,6 +76,10 @@ class Report:
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """Return all that the table says, by property, as plain data."""
+        entries = self._entries().items()
+        return {"energy_per_atom" if name == PER_ATOM else name: each for name, each in entries}
+
+    def _entries(self) -> dict[str, dict[str, Any]]:
         summary: dict[str, dict[str, Any]] = {}
         for name, errors in self.overall.items():
             worst = sorted(self._worst[name], reverse=True)
@@ -96,7 +100,7 @@ class Report:
 
     def __str__(self) -> str:
         lines, overall = [], []
-        for name, entry in self.summary().items():
+        for name, entry in self._entries().items():
             trained = self._trained_units.get(name, entry["unit"])
             to_trained = to_ase(entry["unit"]) / to_ase(trained)
             overall.append((name, {k: to_trained * entry[k] for k in ("mae", "rmse")}, trained))

@@ -6,7 +6,7 @@ from ..inference.catalog import TOTAL_ENERGIES
 from ..io.labels import BY_KEY, ENERGY, FORCES, STRESS
 from ..units import conversion, converts, pretty
 
-PER_ATOM = "energy_per_atom"
+PER_ATOM = "energy/atom"  # A field of the user's may well be called energy_per_atom.
 
 _CUSTOMARY = {
     **dict.fromkeys([*TOTAL_ENERGIES, PER_ATOM], "meV"),

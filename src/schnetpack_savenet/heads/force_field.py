@@ -29,20 +29,21 @@ from .pooling import pairs_of
 
 # A pair's core begins at the smaller of these fractions of its shortest distance in training, and
 # of the sum of its covalent radii. The network is gone when the pair is closer again by `_CORE`.
-_OF_SHORTEST, _OF_RADII, _CORE = 0.9, 0.85, 0.3
+# A wider gap below the training set leaves the network room for a false minimum.
+_OF_SHORTEST, _OF_RADII, _CORE = 0.95, 0.85, 0.3
 # For a pair that training never had, it begins here, which is short of any bond.
 _OF_RADII_IF_UNSEEN = 0.7
 # The network fades between these multiples of an element's greatest crowding in training.
 _CROWDED, _CRUSHED = 1.4, 2.2
-# A bond begins to break at this multiple of the sum of the covalent radii, or a tenth past the
-# element's longest in training. It is broken at `_BROKEN` times that.
-_STRETCHED, _BROKEN = 1.3, 2.3
+# A bond begins to break at this multiple of the sum of the covalent radii, or at this multiple of
+# the element's longest in training. It is broken at `_BROKEN` times that.
+_STRETCHED, _OF_LONGEST, _BROKEN = 1.3, 1.1, 2.3
 _LONGEST = 10.0  # With this limit on that multiple, an atom with no neighbour is always free.
 _LEAST_DEPTH = 2.0  # eV
 
 
 class _Constants(NamedTuple):
-    """These follow from the elements. All but the last are for each atom."""
+    """These are `EnergyHead`'s two constants of each atom, further ones, and one of each pair."""
 
     free: Tensor  # the energy of the isolated atom above the reference, or 0
     has_isolated: Tensor  # 1 where that is known
@@ -132,7 +133,7 @@ class ForceFieldHead(EnergyHead):
             numbers, pairs = batch[properties.Z], pairs_of(batch, self.cutoff)
             self.widen_range(batch)
             # An atom with no neighbour at all has no bond to measure.
-            bonds = 1.1 * _bond(pairs, self.radii[numbers])
+            bonds = _OF_LONGEST * _bond(pairs, self.radii[numbers])
             bonds = bonds.where(_crowding(pairs) > 0, 0).to(self.longest_bond)
             self.longest_bond.scatter_reduce_(0, numbers, bonds.clamp(max=_LONGEST), "amax")
             if name in batch:

@@ -119,6 +119,8 @@ class PropertyHead(Transform):
         """Fit to the training labels. SchNetPack calls this before training."""
         name, identity = self.output_key, identity_of(self.shape)
         weights = each_atom if self.per_atom or self.extensive else mean_over_atoms
+        # The references fit the isotropic parts. The scale is the spread, for each component and
+        # atom, of what they leave of those, and of the other parts.
         batches, squares, count = [], 0.0, 0.0
         for batch in data.scan([name]):
             batch = as_lone_atoms(batch) if self.per_atom else batch

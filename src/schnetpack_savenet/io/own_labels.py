@@ -51,6 +51,20 @@ def forms_of(value: np.ndarray, n_atoms: int) -> set[Form]:
     return forms
 
 
+def per_atom_by_name(options: Options) -> dict[str, bool | None]:
+    """Return for each label whether the user says that it is per atom, or None."""
+    given = each_of(names_of(options.properties), options.per_atom, spelled("per_atom"))
+    return {name: _truth(each) for name, each in given.items()}
+
+
+def undecided(name: str) -> str:
+    """Return the message for a field that could be of either kind."""
+    return (
+        f"the file does not say whether {name} is for each atom or for the structure, and its "
+        f"shape fits both; give {spelled('per_atom', 'true')}, or false"
+    )
+
+
 class OwnLabels:
     """This reads the fields that `Options.properties` names, and finds out what kind each is."""
 
@@ -62,7 +76,7 @@ class OwnLabels:
             if name in (CHARGE, MULTIPLICITY) or name.startswith("_"):
                 raise ValueError(f"{name} is the name of an input; give the field another")
         self._given_units = each_of(self.names, options.property_unit, "the unit")
-        self._per_atom = each_of(self.names, options.per_atom, spelled("per_atom"))
+        self._per_atom = per_atom_by_name(options)
         self._forms: dict[str, set[Form]] = {}  # what all frames so far allow
         self._units: dict[str, str] = {}
 
@@ -80,7 +94,7 @@ class OwnLabels:
     def _shaped(self, name: str, key: str, value: np.ndarray, frame: Frame) -> np.ndarray:
         n_atoms = len(frame.atoms)
         forms = forms_of(value, n_atoms)
-        stated = frame.per_atom.get(key, _truth(self._per_atom[name]))
+        stated = frame.per_atom.get(key, self._per_atom[name])
         if stated is not None:
             forms = {form for form in forms if form[0] == stated}
         if not forms:
@@ -91,7 +105,7 @@ class OwnLabels:
         self._forms[name] = forms = forms & self._forms.get(name, forms)
         if not forms:
             raise ValueError(f"{key} has shape {value.shape}, which earlier frames do not fit")
-        per_atom, shape = min(forms)
+        per_atom, shape = min(forms)  # Either will do, since a database reshapes what it reads.
         return value.reshape(n_atoms if per_atom else 1, *shape)
 
     def _note_unit(self, name: str, stated: str | None) -> None:
@@ -107,10 +121,7 @@ class OwnLabels:
             if name not in self._forms:
                 raise ValueError(f"no frame has a value for {name!r}. {listing}")
             if len(self._forms[name]) > 1:
-                raise ValueError(
-                    f"the file does not say whether {name} is for each atom or for the structure, "
-                    f"and its shape fits both; give {spelled('per_atom', 'true')}, or false"
-                )
+                raise ValueError(undecided(name))
             [(per_atom, shape)] = self._forms[name]
             labels.append(Label(name, self._units[name], shape, per_atom))
         return labels

@@ -88,9 +88,16 @@ def _sample(
     structure = bare_copy(atoms)  # before a field of the user's can take the place of its bonds
     _attach(frame.fields, frame.per_atom, atoms)
     labels = {} if frame.failure else _named_labels(frame, options, targets)
-    if any("energy" in words_of(name) for name in labels) and options.energy_key is None:
-        # As in QM9, the energies are the targets of those names, and none is ASE's.
-        frame.fields = {k: v for k, v in frame.fields.items() if "energy" not in words_of(k)}
+    if options.energy_key is None:
+        # A field that is a target of its own, as QM9's energies are, is not ASE's energy.
+        taken = {name.lower() for name in labels}
+        if "energy_u0" in taken:
+            taken |= {name.lower() for name in frame.fields if "energy" in words_of(name)}
+        frame.fields = {
+            name: value
+            for name, value in frame.fields.items()
+            if name.lower() not in taken or "energy" not in words_of(name)
+        }
 
     reading = read_frame(frame, keys, options)
     for name, value in reading.labels.items():
@@ -147,7 +154,12 @@ def _from_table(
             raise ValueError(
                 f"{table.path} has no column {key!r}. Its columns are: {', '.join(table.columns)}"
             )
-    columns = {name: iter(table.numbers(table.target_column(name))) for name in targets}
+    if len(targets) > 1:  # A lone target may be the only column of numbers, whatever its name.
+        present = {name.lower() for name in table.columns}
+        places = {x: table.target_column(x, x) for x in targets if x.lower() in present}
+    else:
+        places = {name: table.target_column(name) for name in targets}
+    columns = {name: iter(table.numbers(place)) for name, place in places.items()}
     for number, cells in table.cells():
         fields = {name: cell for name, cell in zip(table.columns, cells, strict=False) if name}
         try:

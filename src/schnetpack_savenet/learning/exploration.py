@@ -1,6 +1,7 @@
 """Walkers run dynamics with the present model, and leave a pool of frames to choose from."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,6 +45,16 @@ def rattled(start: Atoms, conditions: Conditions, rng: np.random.Generator) -> A
     if conditions.has_barostat(atoms):
         atoms.set_cell(atoms.cell * (1 + rng.normal(0, _STRAIN)), scale_atoms=True)
     return atoms
+
+
+def in_turns(starts: Sequence[Atoms], rng: np.random.Generator) -> list[Atoms]:
+    """Return the starts in a random order in which their compositions take turns."""
+    seen: Counter[str] = Counter()
+    ranked = []
+    for place in rng.permutation(len(starts)):
+        seen[formula := starts[place].get_chemical_formula()] += 1
+        ranked.append((seen[formula], len(ranked), starts[place]))
+    return [start for *_, start in sorted(ranked)]
 
 
 def walkers_from(starts: Sequence[Atoms]) -> list[Atoms]:

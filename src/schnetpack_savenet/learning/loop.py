@@ -8,8 +8,9 @@ import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, field
-from itertools import count
+from itertools import count, cycle, islice
 from pathlib import Path
+from typing import Any
 
 import ase.io
 import numpy as np
@@ -21,16 +22,21 @@ from ..files import atomic_write, digest
 from ..inference.loading import load_model
 from ..inference.model_file import FILE_NAME, locate
 from ..interfaces.calculator import SaVeNetCalculator
+from ..io.bonds import geometry_fault
+from ..io.electronic import MOMENTS, state_of
 from ..io.options import Options
 from ..io.samples import samples
 from ..sampling.calculators import Labeller
 from ..sampling.ledger import Ledger
-from .exploration import Conditions, explore, rattled, walkers_from
+from .exploration import Conditions, explore, in_turns, rattled, walkers_from
 from .fitting import fit
 from .selection import Novelty
 
-_FIRST_LABELS, _GROWTH = 8, 0.35  # A round adds this share of the labels, and at least so many.
-_FIRST_STEPS, _TAUGHT_STEPS, _LATER_STEPS, _STEPS_PER_LABEL = 800, 6000, 600, 10
+_MIN_LABELS = 8  # in a round
+_GROWTH = 0.35  # A round adds this share of the labels so far.
+# A round trains for some steps for each label, and some more: most where a teacher has its share.
+_STEPS_PER_LABEL = 10
+_MORE_STEPS = {"with a teacher": 6800, "from nothing": 800, "from a parent": 600}
 # Past this expected force error in eV/Å, a trajectory has left what the model can be trusted with.
 _MAX_EXPECTED_ERROR = 1.0
 
@@ -43,9 +49,10 @@ class Round:
 
     n_paid: int  # labels, with those that failed
     n_failed: int
-    error: float | None  # on the new labels, before training on them
-    expected_error: float | None  # the same, as their novelty and the round before foretold it
-    error_per_novelty: float | None  # This calibrates the next round.
+    n_lost_walkers: int | None  # those that had to start anew, or None if none ran
+    error: float | None = None  # on the new labels, before training on them
+    expected_error: float | None = None  # the same, from their novelty and the round before
+    error_per_novelty: float | None = None  # This calibrates the next round.
 
 
 @dataclass
@@ -87,9 +94,11 @@ class Loop:
         """Refuse a folder that holds something else, or the labels of another job."""
         starts = [[x.numbers.tolist(), x.positions.tolist(), x.cell.tolist()] for x in self.starts]
         states = [{key: float(value) for key, value in x.info.items()} for x in self.starts]
+        conditions = self.conditions
         job = {
             "calculator": self.labeller.name,
             "starting structures": hashlib.sha256(repr((starts, states)).encode()).hexdigest(),
+            "conditions": [conditions.temperature, conditions.pressure],
             "labels": [digest(path) for path in self.own_labels],
             "model": self.own_model and digest(self.own_model),
         }
@@ -97,7 +106,10 @@ class Loop:
         if record.exists():
             for name, value in json.loads(record.read_text("utf-8")).items():
                 if job[name] != value:
-                    raise ValueError(f"{self.folder} was begun with other {name}; use another")
+                    raise ValueError(
+                        f"{self.folder} was begun with other {name}; use another folder, and bring "
+                        "along what still holds with --labels and --model"
+                    )
         elif any(path.name != ".lock" for path in self.folder.iterdir()):
             raise FileExistsError(f"{self.folder} holds other files; choose another folder")
         with atomic_write(record) as draft:
@@ -105,7 +117,7 @@ class Loop:
 
     def _why_over(self) -> str | None:
         error = self.rounds[-1].error if self.rounds else None
-        if error is not None and error < self.tolerance:
+        if error is not None and error < self.tolerance and self.rounds[-1].n_lost_walkers == 0:
             return f"the error on fresh labels is under {1000 * self.tolerance:g} meV/Å"
         if self._n_paid >= self.max_labels:
             return f"its {self.max_labels} labels are spent; a greater --max-labels goes on"
@@ -115,86 +127,100 @@ class Loop:
     def _n_paid(self) -> int:
         return sum(each.n_paid for each in self.rounds)
 
-    def _label_files(self, before: Path) -> list[Path]:
-        """Return the user's files, and those of the rounds up to the one in that folder."""
+    def _label_files(self, last: Path) -> list[Path]:
+        """Return the user's files, and those of the rounds up to and with the one in `last`."""
         rounds = sorted(self.folder.glob("round-*/labels.xyz"))
-        return [*self.own_labels, *(path for path in rounds if path.parent <= before)]
+        return [*self.own_labels, *(path for path in rounds if path.parent <= last)]
 
     def _choose(self, folder: Path, model: str | None, rng: np.random.Generator) -> None:
         """Write the frames that this round will label."""
-        n_frames = max(_FIRST_LABELS, len(self.starts), math.ceil(_GROWTH * self._n_paid))
+        n_frames = max(_MIN_LABELS, math.ceil(_GROWTH * self._n_paid))
+        if model is None:  # The first model must see every composition.
+            n_frames = max(n_frames, len({each.get_chemical_formula() for each in self.starts}))
         n_frames = min(n_frames, self.max_labels - self._n_paid)
-        chosen = self._explore(folder, model, n_frames, rng) if model else []
-        if not self.rounds and model is None:
-            chosen = [each.copy() for each in self.starts[:n_frames]]
-        while len(chosen) < n_frames:
-            chosen.append(
-                rattled(self.starts[len(chosen) % len(self.starts)], self.conditions, rng)
-            )
+        chosen, notes = self._explore(folder, model, n_frames, rng) if model else ([], {})
+        for start in islice(cycle(in_turns(self.starts, rng)), n_frames - len(chosen)):
+            chosen.append(rattled(start, self.conditions, rng))
+        with atomic_write(folder / "exploration.json") as draft:
+            draft.write_text(json.dumps(notes))
         _write(folder / "chosen.xyz", chosen)
 
     def _explore(
         self, folder: Path, model: str, n_frames: int, rng: np.random.Generator
-    ) -> list[Atoms]:
-        """Let the walkers go on from the round before, and return their most novel frames."""
+    ) -> tuple[list[Atoms], dict[str, Any]]:
+        """Let the walkers go on from the round before, and return their most novel frames.
+
+        With them come their `novelties`, and `n_lost_walkers`.
+        """
         homes, earlier = walkers_from(self.starts), sorted(self.folder.glob("round-*/walkers.xyz"))
         walkers = _read(earlier[-1]) if earlier else homes
         calculator = SaVeNetCalculator(model, extrapolate=True)
-        calculator.predictor.predict(
-            self.starts, ["forces"]
-        )  # This names what it cannot do at all.
+        # A model that cannot serve the starts at all must say so, and not pass for a lost walker.
+        calculator.predictor.predict(self.starts, ["forces"])
         trajectories = explore(calculator, walkers, self.conditions, rng)
         pool = [atoms for frames, _ in trajectories for atoms in frames]
         if not pool:
             _write(folder / "walkers.xyz", homes)
-            return []
+            return [], {"n_lost_walkers": len(homes)}
 
         known = [atoms for path in self._label_files(folder) for atoms in _read(path)]
         novelty = Novelty(calculator.predictor, pool, known)
-        scores, slope = novelty.scores(), self.rounds[-1].error_per_novelty if self.rounds else None
-        ends, allowed = [], []
-        own_scores = np.split(scores, np.cumsum([len(frames) for frames, _ in trajectories]))
-        for (frames, is_whole), own, home in zip(trajectories, own_scores, homes, strict=False):
-            # Only the first frame that cannot be trusted is worth a label. The walker starts anew.
-            n_wild = np.cumsum(own * (slope or 0) > _MAX_EXPECTED_ERROR)
-            allowed += [True, *(n_wild == 0)][: len(frames)]
-            ends.append(frames[-1] if is_whole and not n_wild.any() else home)
+        scores, ends, allowed, n_lost = novelty.scores(), [], [], 0
+        expected = iter(scores * (self._error_per_novelty or 0))
+        for (frames, is_finished), home in zip(trajectories, homes, strict=True):
+            # Of the frames that cannot be trusted, only the first is worth a label.
+            is_trusted = True
+            for _ in frames:
+                allowed.append(is_trusted)
+                is_trusted &= bool(next(expected) <= _MAX_EXPECTED_ERROR)
+            is_lost = not (is_finished and is_trusted)
+            ends.append(home if is_lost else frames[-1])
+            n_lost += is_lost
         _write(folder / "walkers.xyz", ends)
         places = novelty.choose(n_frames, np.array(allowed))
-        for place in places:
-            pool[place].info["novelty"] = scores[place] if known else math.nan
-        return [pool[place] for place in places]
+        novelties = scores[places].tolist() if known else []
+        return [pool[place] for place in places], {"novelties": novelties, "n_lost_walkers": n_lost}
+
+    @property
+    def _error_per_novelty(self) -> float | None:
+        return self.rounds[-1].error_per_novelty if self.rounds else None
 
     def _label(self, folder: Path, model: str | None) -> Round:
         """Label the chosen frames, and measure on them the model that chose them."""
-        chosen, ledger = _read(folder / "chosen.xyz", whole=True), Ledger(folder / "labels")
-        novelties = np.array([each.info.pop("novelty", math.nan) for each in chosen])
-        ledger.label(chosen, self.labeller, self.executor)
-        labelled, failures = ledger.labelled(), ledger.failures()
-        if not labelled:
-            cause = failures[0].read_text("utf-8").strip()
-            for path in failures:  # They are kept, but are tried again once the cause is mended.
-                path.replace(path.with_suffix(".all-failed"))
-            raise ValueError(f"all {len(chosen)} labels of {folder} failed, the first with {cause}")
+        chosen, ledger = _read(folder / "chosen.xyz"), Ledger(folder / "labels")
         if not (folder / "labels.xyz").exists():
-            _write(folder / "labels.xyz", list(labelled.values()))
+            ledger.label(chosen, self.labeller, self.executor)
+            if not ledger.labelled():
+                cause = ledger.failures()[0].read_text("utf-8").strip()
+                for path in ledger.failures():  # They are tried again, once the cause is mended.
+                    path.replace(path.with_suffix(".all-failed"))
+                raise ValueError(
+                    f"all {len(chosen)} labels of {folder} failed, the first with {cause}"
+                )
+            _write(folder / "labels.xyz", list(ledger.labelled().values()))
+        labelled, notes = ledger.labelled(), json.loads((folder / "exploration.json").read_text())
+        record = Round(len(chosen), len(chosen) - len(labelled), notes.get("n_lost_walkers"))
         if model is None:
-            return Round(len(chosen), len(failures), None, None, None)
+            return record
 
         results = load_model(model, extrapolate=True).predict(labelled.values(), ["forces"])
         pairs = zip(labelled.values(), results, strict=True)
         misses = [result["forces"] - atoms.calc.results["forces"] for atoms, result in pairs]
-        error, novelty = _rms(np.concatenate(misses)), _rms(novelties[list(labelled)])
-        if not novelty > 0:
-            return Round(len(chosen), len(failures), error, None, None)
-        slope = self.rounds[-1].error_per_novelty if self.rounds else None
-        return Round(len(chosen), len(failures), error, slope and slope * novelty, error / novelty)
+        record.error = _rms(np.concatenate(misses))
+        if novelties := [x for n, x in enumerate(notes.get("novelties", [])) if n in labelled]:
+            novelty = _rms(np.array(novelties))
+            record.error_per_novelty = record.error / novelty
+            if self._error_per_novelty is not None:
+                record.expected_error = self._error_per_novelty * novelty
+        return record
 
     def _report(self, number: int) -> None:
         latest = self.rounds[-1]
         line = f"round {number}: {self._n_paid} labels in all"
         if latest.n_failed:
             line += f"; {latest.n_failed} of the {latest.n_paid} new ones failed"
+        if latest.n_lost_walkers:
+            line += f"; {latest.n_lost_walkers} simulations went astray"
         if latest.error is not None:
             line += f"; force RMSE on the new ones {1000 * latest.error:.1f} meV/Å"
         if latest.expected_error is not None:
@@ -211,11 +237,10 @@ class Loop:
         folder.mkdir(exist_ok=True)
         files = self._label_files(folder)
         n_labels = sum(len(_read(path)) for path in files)
-        n_steps = (_LATER_STEPS if parent else _FIRST_STEPS) + _STEPS_PER_LABEL * n_labels
+        kind = "from nothing" if any(each.pbc.any() for each in self.starts) else "with a teacher"
+        n_steps = _STEPS_PER_LABEL * n_labels + _MORE_STEPS["from a parent" if parent else kind]
         settings = []
-        if parent is None and not any(each.pbc.any() for each in self.starts):
-            n_steps += _TAUGHT_STEPS
-        elif parent is not None:
+        if parent is not None:
             description = load_model(parent, "cpu").description
             settings.append(f"globals.cutoff={description.cutoff}")
             if self.own_model is None and not self._was_taught():
@@ -267,11 +292,16 @@ def learn(
         say: this gets a line for each round.
     """
     if not (0 < temperature < math.inf and max_labels >= 1 and tolerance >= 0):
-        raise ValueError("the temperature and the number of labels must be above 0")
+        raise ValueError(
+            f"the temperature is {temperature:g}, the number of labels {max_labels} and the "
+            f"tolerance {tolerance:g}; only the last may be 0, and none less"
+        )
     if wrong := [each for each in settings if "=" not in each]:
         raise ValueError(f"the setting {wrong[0]!r} is not of the form KEY=VALUE")
     paths = [starts] if isinstance(starts, str | os.PathLike) else starts
     frames = [atoms for path in paths for atoms in _read(Path(path))]
+    if any(len(each) < 2 for each in frames):
+        raise ValueError("a start has one atom, on which no force acts; repeat its cell")
     if pressure is not None and not any(each.pbc.all() for each in frames):
         raise ValueError("a pressure needs a structure that is periodic in all directions")
     if pressure is not None and any(each.constraints for each in frames if each.pbc.all()):
@@ -286,9 +316,18 @@ def learn(
         raise ValueError(f"another process is running in {folder}")
     try:
         loop = Loop(
-            *(frames, labeller, Conditions(temperature, pressure), folder),
-            *(max_labels, tolerance / 1000, [Path(each) for each in labels], own_model),
-            *(executor, settings, seed, say),
+            starts=frames,
+            labeller=labeller,
+            conditions=Conditions(temperature, pressure),
+            folder=folder,
+            max_labels=max_labels,
+            tolerance=tolerance / 1000,
+            own_labels=[Path(each) for each in labels],
+            own_model=own_model,
+            executor=executor,
+            settings=settings,
+            seed=seed,
+            say=say,
         )
         loop.run()
     finally:
@@ -296,18 +335,17 @@ def learn(
     return loop.rounds
 
 
-def _read(path: Path, whole: bool = False) -> list[Atoms]:
-    """Return a file's structures, with their charge, spin and constraints."""
+def _read(path: Path) -> list[Atoms]:
+    """Return a file's structures, with their charge, spin, magnetic moments and constraints."""
     frames = []
     for sample in samples(path, Options()):
-        if sample.fault:
-            raise ValueError(f"{sample.origin}: {sample.fault}")
-        frames.append(sample.structure)
-        frames[-1].constraints = sample.atoms.constraints
-        if (moments := sample.atoms.arrays.get("initial_magmoms")) is not None:
-            frames[-1].set_initial_magnetic_moments(moments)
-        if whole and "novelty" in sample.atoms.info:
-            frames[-1].info["novelty"] = float(sample.atoms.info["novelty"])
+        source = sample.structure
+        if fault := sample.fault or geometry_fault(source):
+            raise ValueError(f"{sample.origin}: {fault}")
+        atoms = Atoms(source.numbers, source.positions, cell=source.cell, pbc=source.pbc)
+        atoms.info, atoms.constraints = state_of(source).as_info(), sample.atoms.constraints
+        atoms.set_initial_magnetic_moments(sample.atoms.arrays.get(MOMENTS))
+        frames.append(atoms)
     return frames
 
 

@@ -14,8 +14,10 @@ from torch import Tensor
 from ..inference.ensemble import Ensemble
 from ..inference.loading import Model
 
-_MAX_KNOWN_ATOMS = 20_000  # of an element. More are thinned out evenly.
-_ROWS_AT_ONCE = 2000
+_MAX_KNOWN_ATOMS = 100_000  # of an element. Of more, a random sample counts.
+_ROWS_AT_ONCE = 250
+# Distances are in units of the features' spread. These are for nothing alike, and for a repeat.
+_FAR, _SAME = 2.0, 1e-3
 _POWER = 6  # A frame's score is this power mean over its atoms, so a single odd one counts.
 
 
@@ -39,13 +41,13 @@ class Novelty:
         self._distances = torch.empty(len(numbers))
         for rows in self._elements:
             old = old_features[old_numbers == numbers[rows[0]]]
-            old = old[:: 1 + len(old) // _MAX_KNOWN_ATOMS]
+            old = old[np.random.default_rng(0).permutation(len(old))[:_MAX_KNOWN_ATOMS]]
             # Each element's features are measured against their own spread.
             both = torch.cat([old, self._features[rows]])
             center, spread = both.mean(dim=0), both.var(dim=0, correction=0).sum().sqrt() + 1e-9
             self._features[rows] = (self._features[rows] - center) / spread
             old = (old - center) / spread
-            self._distances[rows] = _nearest(self._features[rows], old) if len(old) else 2.0
+            self._distances[rows] = _nearest(self._features[rows], old) if len(old) else _FAR
         self._weights = _spreads(model, pool) if isinstance(model, Ensemble) else torch.ones(())
 
     def scores(self) -> np.ndarray:
@@ -62,7 +64,7 @@ class Novelty:
         chosen: list[int] = []
         while len(chosen) < n_frames:
             scores = self.scores() * (True if allowed is None else allowed)
-            if not scores.max() > 1e-3 * float(self._weights.max()):
+            if not scores.max() > _SAME * float(self._weights.max()):
                 break
             chosen.append(int(scores.argmax()))
             for rows in self._elements:
@@ -79,8 +81,8 @@ def _numbers(frames: Sequence[Atoms]) -> Tensor:
 
 def _nearest(points: Tensor, others: Tensor) -> Tensor:
     """Return each point's distance from the nearest of the others."""
-    parts = points.double().split(_ROWS_AT_ONCE)
-    return torch.cat([torch.cdist(part, others.double()).amin(dim=1) for part in parts]).float()
+    parts, others = points.double().split(_ROWS_AT_ONCE), others.double()
+    return torch.cat([torch.cdist(part, others).amin(dim=1) for part in parts]).float()
 
 
 def _spreads(ensemble: Ensemble, pool: Sequence[Atoms]) -> Tensor:

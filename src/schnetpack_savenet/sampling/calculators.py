@@ -87,6 +87,12 @@ class Labeller:
             atoms.calc = make(self.name, self.folder)
 
 
+def energy_of(atoms: Atoms) -> float:
+    """Return the energy that the forces belong to, which with smearing is the free energy."""
+    energy = atoms.get_potential_energy()
+    return float(getattr(atoms.calc, "results", {}).get("free_energy", energy))
+
+
 @cache
 def users_function(name: str, folder: str) -> Callable[[], Any]:
     """Return what `module:callable` names. The module is looked for first in `folder`."""

@@ -1,8 +1,9 @@
 """Costly labels are computed here, and each goes to disk as soon as it has been paid for."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, as_completed
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import ase.io
@@ -13,7 +14,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 from ..errors import one_line
 from ..files import atomic_write
-from .calculators import Labeller
+from .calculators import Labeller, energy_of
 
 
 def compute(labeller: Labeller, structure: Atoms) -> Atoms | str:
@@ -22,12 +23,12 @@ def compute(labeller: Labeller, structure: Atoms) -> Atoms | str:
     atoms.constraints = []  # Forces on fixed atoms are labels too.
     try:
         labeller.attach(atoms, is_shared=False)
-        results = {"forces": atoms.get_forces(), "energy": atoms.get_potential_energy()}
-        # With smearing, the forces belong to the free energy.
-        results["energy"] = getattr(atoms.calc, "results", {}).get("free_energy", results["energy"])
+        results = {}
+        # The stress comes first, since a calculator that lacks it would run again to look for it.
         if atoms.pbc.all() and "stress" in getattr(atoms.calc, "implemented_properties", ()):
-            with suppress(PropertyNotImplementedError):  # It may have been turned off.
+            with suppress(PropertyNotImplementedError):
                 results["stress"] = atoms.get_stress()
+        results |= {"forces": atoms.get_forces(), "energy": energy_of(atoms)}
     except Exception as error:  # A quantum code fails in any way.
         return f"{type(error).__name__}: {one_line(error)}"
     if not all(np.isfinite(value).all() for value in results.values()):
@@ -50,13 +51,41 @@ class Ledger:
             for number, atoms in enumerate(frames)
             if not any(self._path(number, kind).exists() for kind in ("xyz", "failed"))
         }
-        for number, outcome in _outcomes(due, labeller, executor):
-            if isinstance(outcome, str):
-                with atomic_write(self._path(number, "failed")) as draft:
-                    draft.write_text(outcome + "\n", "utf-8")
-            else:
-                with atomic_write(self._path(number, "xyz")) as draft:
-                    ase.io.write(draft, outcome, "extxyz")
+        if executor is None:
+            for number, atoms in due.items():
+                self._store(number, compute(labeller, atoms))
+            return
+        futures = {}
+        try:
+            for number, atoms in due.items():
+                future = executor.submit(compute, labeller, atoms)
+                futures[future] = number
+                # This also stores what ends after an interruption, while the executor shuts down.
+                future.add_done_callback(partial(self._store_job, number))
+            for future in as_completed(futures):
+                self._store_job(futures[future], future)
+                if isinstance(error := future.exception(), BrokenExecutor):
+                    raise error
+        except BrokenExecutor as error:
+            raise ValueError(
+                f"the executor broke ({error}); repeat the command to go on"
+            ) from error
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def _store_job(self, number: int, future: Future[Atoms | str]) -> None:
+        """Store a job's outcome, unless it never ran or its whole executor broke."""
+        if not future.cancelled() and not isinstance(error := future.exception(), BrokenExecutor):
+            self._store(number, f"its job failed: {error!r}" if error else future.result())
+
+    def _store(self, number: int, outcome: Atoms | str) -> None:
+        if isinstance(outcome, str):
+            with atomic_write(self._path(number, "failed")) as draft:
+                draft.write_text(outcome + "\n", "utf-8")
+        else:
+            with atomic_write(self._path(number, "xyz")) as draft:
+                ase.io.write(draft, outcome, "extxyz")
 
     def labelled(self) -> dict[int, Atoms]:
         """Return the labelled frames by their numbers."""
@@ -69,21 +98,3 @@ class Ledger:
 
     def _path(self, number: int, kind: str) -> Path:
         return self._folder / f"{number:04}.{kind}"
-
-
-def _outcomes(
-    frames: dict[int, Atoms], labeller: Labeller, executor: Executor | None
-) -> Iterator[tuple[int, Atoms | str]]:
-    """Yield each frame's number and outcome as it comes."""
-    if executor is None:
-        for number, atoms in frames.items():
-            yield number, compute(labeller, atoms)
-        return
-    futures = {executor.submit(compute, labeller, atoms): n for n, atoms in frames.items()}
-    try:
-        for future in as_completed(futures):
-            error = future.exception()
-            yield futures[future], f"its job failed: {error!r}" if error else future.result()
-    finally:
-        for future in futures:
-            future.cancel()

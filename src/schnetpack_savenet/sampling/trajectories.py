@@ -12,7 +12,7 @@ from ase.md.langevin import Langevin
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
-from .calculators import Labeller
+from .calculators import Labeller, energy_of
 
 _TEMPERATURES = 500, 1200  # K
 # Equal masses slow the hydrogens and hasten the rest. The distribution does not depend on them.
@@ -53,12 +53,12 @@ def explore(labeller: Labeller, start: Atoms, seed: list[int], n_frames: int) ->
         threadpool_limits(1 if labeller.is_xtb else None),
         warnings.catch_warnings(action="ignore"),
     ):
-        with suppress(RuntimeError):  # ASE's calculators raise subclasses of this.
+        with suppress(Exception):  # A calculator fails in any way.
             first_energy, _ = _results(atoms)
             for _ in _dynamics(atoms, rng, n_frames):
                 frames.append((atoms.get_positions(), *_results(atoms)))
         if frames and (pulled := _pull_an_atom(start, rng)):
-            with suppress(RuntimeError):
+            with suppress(Exception):
                 frames.append((pulled.positions, *_lowest_state(labeller, pulled)))
     shape = len(frames), len(atoms), 3
     positions, energies, forces = (np.array([each[n] for each in frames]) for n in range(3))
@@ -78,7 +78,7 @@ def _results(atoms: Atoms) -> tuple[float, np.ndarray]:
     forces = atoms.get_forces()
     if not np.abs(forces).max() < _MAX_FORCE:
         raise RuntimeError(f"it gives forces of {np.abs(forces).max():.3g} eV/Å")
-    return atoms.get_potential_energy(), forces
+    return energy_of(atoms), forces
 
 
 def start_moving(atoms: Atoms, temperature: float, rng: np.random.Generator) -> None:
@@ -124,7 +124,7 @@ def _lowest_state(labeller: Labeller, pulled: Atoms) -> tuple[float, np.ndarray]
     for unpairs_a_bond in [False, True] if labeller.is_xtb else [False]:
         atoms = pulled.copy()
         labeller.attach(atoms, unpairs_a_bond)
-        with suppress(RuntimeError):
+        with suppress(Exception):
             results.append(_results(atoms))
     if not results:
         raise RuntimeError("no state of the broken bond could be computed")

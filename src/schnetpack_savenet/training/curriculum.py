@@ -2,12 +2,14 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from fasteners import InterProcessLock
 from pytorch_lightning import Trainer
 from schnetpack import properties
 from schnetpack.model import NeuralNetworkPotential
@@ -25,6 +27,20 @@ from .stages import Stages
 from .teacher import Teacher, remove_labels
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def _first_rank_alone(trainer: Trainer) -> Iterator[None]:
+    """The other ranks wait at a file's lock, since a collective would give up after 30 minutes."""
+    lock = InterProcessLock(".teacher.lock") if trainer.world_size > 1 else nullcontext()
+    if trainer.is_global_zero:
+        with lock:
+            trainer.strategy.barrier()
+            yield
+    else:
+        trainer.strategy.barrier()
+        with lock:
+            yield
 
 
 class Curriculum:
@@ -89,9 +105,11 @@ class Curriculum:
         n_steps = self.stages.teacher_steps(clock)
         if n_steps < 1 or math.isinf(min(clock.max_steps, clock.max_seconds)):
             obstacle = "the run's length leaves it no share"
-        elif trainer.is_global_zero and not (obstacle := teacher.obstacle()):
-            n_batches = n_steps * trainer.accumulate_grad_batches * trainer.world_size
-            n_trajectories = teacher.label(n_batches, clock.max_seconds)
+        else:
+            with _first_rank_alone(trainer):
+                if trainer.is_global_zero and not (obstacle := teacher.obstacle()):
+                    n_batches = n_steps * trainer.accumulate_grad_batches * trainer.world_size
+                    n_trajectories = teacher.label(n_batches, clock.max_seconds)
         obstacle, self._n_trajectories = trainer.strategy.broadcast((obstacle, n_trajectories))
         if obstacle:
             self._teacher = None
@@ -101,9 +119,11 @@ class Curriculum:
                     "Training without the teacher %s: %s.", teacher.labeller.title, obstacle
                 )
 
-    def show_structures(self, model: NeuralNetworkPotential, device: torch.device) -> None:
+    def show_structures(self, models: list[NeuralNetworkPotential], device: torch.device) -> None:
         """Show the teacher's structures to the heads that ask to see what they are trained on."""
-        heads = [head for head in model.output_modules if follows(head, HasRange)]
+        heads = [
+            head for model in models for head in model.output_modules if follows(head, HasRange)
+        ]
         if self._teacher is not None and heads:
             for batch in self._teacher.structures():
                 for head in heads:
@@ -134,13 +154,13 @@ class Curriculum:
         self.is_first_result = is_at_an_end and not had_result
         if is_at_an_end and not self.stages.finish(clock, loss):
             trainer.should_stop = True
-            if clock.progress() < 1 and trainer.is_global_zero:
+            if clock.progress() < 1 and trainer.is_global_zero and not self.stages.was_taught:
                 log.info("The run ends early, since more time would not lower its errors.")
 
     def end(self, trainer: Trainer) -> None:
         """Give up the teacher's frames, unless a resumed run would need them."""
         self._teacher = None
-        if trainer.is_global_zero and not self.stages.is_taught:
+        if self._name and trainer.is_global_zero and not self.stages.is_taught:
             remove_labels()
 
     def state_dict(self) -> dict[str, Any]:

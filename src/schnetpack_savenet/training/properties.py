@@ -13,6 +13,7 @@ from schnetpack.model import NeuralNetworkPotential
 from torch import Tensor
 
 from ..data.module import CachedDataModule
+from ..heads.property import identity_of
 from ..heads.stock import replace_heads
 from ..io.labels import Label, words_of
 from ..io.own_labels import each_of, names_of
@@ -22,6 +23,9 @@ log = logging.getLogger(__name__)
 
 _MAX_STRUCTURES = 20_000  # The first so many training structures decide.
 _KINDS = {(): "a number", (3,): "a vector", (3, 3): "a 3 x 3 tensor"}
+# One fit beats the other only by more than so many standard errors. Sums must also leave under this
+# share of what means leave, since a wrong sum does the greater harm in a large system.
+_SIGNIFICANT, _SUMS_WIN = 3, 0.7
 _BORN = {"born", "bec", "becs", "apt"}
 
 
@@ -78,9 +82,9 @@ class _Values:
         by_sums, by_means = (self.residuals(values, each) for each in (True, False))
         gains = by_means - by_sums
         noise = gains.std() / len(gains) ** 0.5 + 1e-9 * np.abs(values).mean()
-        if abs(gains.mean()) <= 3 * noise:
+        if abs(gains.mean()) <= _SIGNIFICANT * noise:
             return None
-        if by_sums.mean() < 0.7 * by_means.mean():
+        if by_sums.mean() < _SUMS_WIN * by_means.mean():
             return True
         # The length of a sum of vectors grows slowly, so it can pass for a mean.
         margin = 0.5 if len(self.label.shape) == 1 else 1.0
@@ -94,15 +98,14 @@ class _Values:
 
     def has_sum_rule(self) -> bool:
         """Say whether the atoms' values add up to the total charge, or for vectors to zero."""
-        if not self.is_known.all() or self.n_atoms.max() < 2:
-            return False
         if self.label.shape == (3, 3) and words_of(self.label.name) & _BORN:
-            return True
-        identity = {(): [1], (3,): [0, 0, 0], (3, 3): np.eye(3).ravel()}[self.label.shape]
-        sums = np.add.reduceat(self.rows, self.n_atoms.cumsum() - self.n_atoms)
-        misses = sums - self.charges[:, None] * identity
+            return self.elements() is None
+        starts = self.n_atoms.cumsum() - self.n_atoms
+        is_whole = np.logical_and.reduceat(self.is_known, starts) & (self.n_atoms > 1)
+        identity = identity_of(self.label.shape).numpy().ravel()
+        misses = (np.add.reduceat(self.rows, starts) - self.charges[:, None] * identity)[is_whole]
         # Without a rule, the squares of the sums would be like those of the values, or greater.
-        return bool((misses**2).sum() < 1e-3 * (self.rows**2).sum())
+        return bool((misses**2).sum() < 1e-3 * (self.rows[is_whole[self.structures]] ** 2).sum())
 
     def elements(self) -> list[int] | None:
         """Return the elements whose atoms have values, unless all have."""

@@ -94,7 +94,7 @@ def resumed(
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     """Return the keys that shape the model and have changed, each with its two values."""
-    old, new = dict(_leaves(before)), dict(_leaves(after))
+    old, new = dict(leaves(before)), dict(leaves(after))
     return {
         key: (old.get(key), new.get(key))
         for key in old | new
@@ -112,7 +112,7 @@ def _is_under(key: str, parents: Iterable[str]) -> bool:
     return any(key == parent or key.startswith(f"{parent}.") for parent in parents)
 
 
-def _leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield each plain value of a nested config, with its dotted key."""
     if isinstance(config, list) and any(isinstance(item, dict) for item in config):
         config = dict(enumerate(config))
@@ -120,7 +120,7 @@ def _leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield prefix[:-1], config
         return
     for key, value in config.items():
-        yield from _leaves(value, f"{prefix}{key}.")
+        yield from leaves(value, f"{prefix}{key}.")
 
 
 def _get(config: Any, key: str, default: Any = None) -> Any:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -29,7 +28,7 @@ from ..files import atomic_write
 from ..inference.model_file import FILE_NAME
 from ..io.table import is_table
 from .console import quiet_libraries
-from .run_config import CHOICES, differences, plain, resumed
+from .run_config import CHOICES, differences, leaves, plain, resumed
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +88,7 @@ class RunFolder(Callback):
             while isinstance(cause, InstantiationException) and cause.__cause__:
                 cause = cause.__cause__
             if isinstance(cause, MissingMandatoryValue | InterpolationToMissingValueError):
-                key = re.findall(r"[\w.]+", str(cause).splitlines()[0])[-1]
+                key = next(key for key, value in leaves(plain(config)) if value == "???")
                 sys.exit(f"spktrain: {key} has no value; give one, as in {key}=...")
             if isinstance(cause, _MISTAKES):
                 sys.exit(f"spktrain: {one_line(cause)}")
@@ -100,7 +99,7 @@ class RunFolder(Callback):
             if is_first_rank:
                 self._claim(folder)
             if can_restore:
-                choices = _suit_tables(config).hydra.runtime.choices.items()
+                choices = _suit_tables(config).items()
                 own = {group: name for group, name in choices if not group.startswith("hydra/")}
                 OmegaConf.update(config, CHOICES, own, force_add=True)
             checkpoint = _checkpoint(folder, config.run.ckpt_path)
@@ -130,19 +129,19 @@ class RunFolder(Callback):
 def _suit_tables(config: DictConfig) -> DictConfig:
     """Put the experiment for tables of SMILES into `config`, if it has one and the data are such.
 
-    Returns the config that knows which groups were chosen.
+    Returns the groups that were chosen in the end, since Hydra's own record cannot be changed.
     """
     other = config.run.get("experiment_for_tables")
     if other is None or OmegaConf.is_missing(config.data, "datapath"):
-        return config
+        return config.hydra.runtime.choices
     given = config.data.datapath
     if not all(is_table(Path(each)) for each in ([given] if isinstance(given, str) else given)):
-        return config
+        return config.hydra.runtime.choices
     typed = [each for each in config.hydra.overrides.task if not each.startswith("experiment=")]
     own = compose("train", [f"experiment={other}", *typed], return_hydra_config=True)
     own.run.id = config.run.id
     _replace(config, plain(own))
-    return own
+    return own.hydra.runtime.choices
 
 
 def _replace(config: DictConfig, contents: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from .schedule import Clock
 
 _MIN_TEACHER_SHARE = 0.7  # of a run, with the labelling
-_TUNING_EPOCHS = 120  # Given the time, a model that has a start trains on the labels for this long.
+_TUNING_EPOCHS = 120  # The user's labels get the time of so many epochs at the teacher's pace.
 _FIRST_CYCLE_EPOCHS, _FIRST_CYCLE_STEPS = 30, 2000  # It has at least both.
 _MIN_GAIN = 0.01  # A cycle must lower the validation loss by this fraction for another to follow.
 _STEPS_PER_CHECK = 300  # In a time-limited run, validations are at least this far apart.
@@ -44,9 +44,10 @@ class _State:
 
     stage: _Stage = field(default_factory=_Stage)
     n_finished: int = 0  # stages of any kind
-    has_start: bool = False  # whether the weights come from a teacher or a parent
+    is_pretrained: bool = False  # whether the weights come from a teacher or a parent
     was_taught: bool = False
     best_loss: float | None = None  # at the end of a stage on the user's labels
+    limits: list[float] | None = None  # of the run, in steps and seconds, when it was last started
     ended_under: list[float] | None = None  # the run's limits, if it is over
 
 
@@ -75,6 +76,10 @@ class Stages:
         return self._state.stage.is_taught
 
     @property
+    def was_taught(self) -> bool:
+        return self._state.was_taught
+
+    @property
     def is_first(self) -> bool:
         return self._state.n_finished == 0
 
@@ -91,7 +96,7 @@ class Stages:
     @property
     def settings(self) -> dict[str, float]:
         """These are the optimiser's settings for the present stage."""
-        return self._tuning if self._state.has_start else self._new
+        return self._tuning if self._state.is_pretrained else self._new
 
     def progress(self, clock: Clock, steps_ahead: float = 0.0) -> float:
         """Return how much of the present stage is done, from 0 to 1."""
@@ -123,7 +128,7 @@ class Stages:
         """
         state, self._epoch, self._period = self._state, epoch, period
         if clock.step == 0:
-            state.has_start = has_parent
+            state.is_pretrained = has_parent
             if has_teacher:
                 last_second = _MIN_TEACHER_SHARE * clock.max_seconds
                 state.stage = _Stage(0, clock.seconds, self.teacher_steps(clock), last_second, True)
@@ -132,6 +137,12 @@ class Stages:
         elif state.ended_under is not None:  # It is being extended.
             state.ended_under = None
             self._begin(clock, 2 * (clock.step - state.stage.first_step))
+        elif state.stage.is_taught and state.limits != [clock.max_steps, clock.max_seconds]:
+            # Under another length, the teacher begins anew with its share of what is left.
+            last_step = clock.step + _MIN_TEACHER_SHARE * (clock.max_steps - clock.step)
+            last_second = clock.seconds + _MIN_TEACHER_SHARE * (clock.max_seconds - clock.seconds)
+            state.stage = _Stage(clock.step, clock.seconds, last_step, last_second, is_taught=True)
+        state.limits = [clock.max_steps, clock.max_seconds]
 
     def after_step(self, clock: Clock) -> None:
         """Fit the stage's end to the speed so far, and leave the teacher when its time is up."""
@@ -140,7 +151,8 @@ class Stages:
             self._settle(clock)
         if stage.is_taught and stage.progress(clock) >= 1:
             state.n_finished += 1
-            state.has_start = state.was_taught = True
+            state.is_pretrained = state.was_taught = True
+            # The user's batches are half the teacher's, so twice as many fit into the time.
             self._begin(clock, 2 * _TUNING_EPOCHS * self._epoch)
 
     def is_at_an_end(self, clock: Clock) -> bool:
@@ -180,7 +192,7 @@ class Stages:
             tuning = _TUNING_EPOCHS * self._epoch * seconds_per_step
             stage.last_second = max(stage.last_second, clock.max_seconds - tuning)
             return
-        # If a cycle of twice the length could not follow, this one takes all the time.
+        # If this cycle and one of twice its length do not both fit, this one takes all the time.
         duration = (stage.last_step - stage.first_step) * seconds_per_step
         if not self._state.was_taught and stage.first_second + 3 * duration > clock.max_seconds:
             stage.last_step = math.inf

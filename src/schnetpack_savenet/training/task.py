@@ -249,7 +249,7 @@ class Task(AtomisticTask):
             if self.global_step and self.has_new_objective:
                 self.curriculum.stages.forget_losses()
             self.curriculum.start(self.trainer, self._data, self.description)
-            self.curriculum.show_structures(self.model, self.device)
+            self.curriculum.show_structures([self.model, self.averaged], self.device)
 
     def on_train_end(self) -> None:
         if self.curriculum:

@@ -37,7 +37,7 @@ from ..units import to_ase
 
 log = logging.getLogger(__name__)
 
-FOLDER = Path("teacher")  # in the run's folder, until the teacher's stage is over
+FOLDER = Path("teacher_frames")  # in the run's folder, until the run is over
 _MAX_ATOMS = 100  # for xTB, whose time grows as their cube
 _MAX_OWN_FRAMES = 20_000  # With more of the user's, xTB's would add little.
 _MAX_FRAMES, _MAX_ATOMS_IN_ALL = 60_000, 2_000_000
@@ -186,7 +186,7 @@ class Teacher:
             atoms, _, forces = self._own(row)
             try:
                 _, taught = label(self.labeller, atoms)
-            except RuntimeError as error:
+            except Exception as error:  # A calculator fails in any way.
                 errors.append(error)
                 continue
             squared_error += np.nansum((taught - forces) ** 2)

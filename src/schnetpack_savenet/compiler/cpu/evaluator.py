@@ -158,7 +158,7 @@ class Evaluator:
         yield Calls(table[start:], self._layout.n_tasks)
 
     def _exchanges(self) -> Iterator[tuple[int, NDArray[np.floating]]]:
-        """Yield each computed value that a pair reads at its ends, after the row that needs it."""
+        """Yield the row before which ghosts need a computed value, and that value's memory."""
         graph, layout = self._job.graph, self._layout
         complete = set(graph.inputs)
         for step, row in zip(graph.steps, layout.plan.first_rows, strict=True):

@@ -27,7 +27,8 @@ def run(flags: Sequence[str]) -> None:
     try:
         lmp = lammps.lammps(cmdargs=flags, comm=comm)
         if not {"-h", "-help"} & set(flags):
-            Script(lmp, PairStyle(lmp, comm).execute).run(_text_of(path, comm))
+            style = PairStyle(lmp, comm)
+            Script(lmp, style.inspect, style.execute).run(_text_of(path, comm))
     except Exception as error:  # LAMMPS raises its errors as this very class.
         if not isinstance(error, ValueError | OSError) and not str(error).startswith("ERROR"):
             sys.excepthook(type(error), error, error.__traceback__)

@@ -6,13 +6,14 @@ the model's part without a word is rewritten, or refused by name.
 
 import ctypes
 import re
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from .engine import Model, ending_all_ranks
 from .script import words_of
-from .thermo import FIX, Thermo
+from .thermo import FIX, Thermo, has_pair_energy_in_a_formula
 
 STYLE = "savenet"
 _OPTIONS = "float32", "float64", "extrapolate"
@@ -20,21 +21,18 @@ _USAGE = f"pair_style {STYLE} MODEL [{' '.join(_OPTIONS)}]"
 _TO_LAMMPS = [0, 1, 2, 5, 4, 3]  # Voigt's order ends yz xz xy, and LAMMPS's xy xz yz.
 
 _RUNS = {"run", "minimize", "rerun", "dynamical_matrix", "third_order"}
-_TRIAL_MOVES = "it takes trial energies in ways that pass the model by"
-_BY_PAIRS = "it takes the energy for a sum over pairs"
+# These styles are refused, each by a pattern and with the reason.
 _REFUSED = {
-    **{
-        ("fix", style): _TRIAL_MOVES
-        for style in ("gcmc", "widom", "sgcmc", "charge/regulation", "numdiff", "numdiff/virial")
-    },
-    **{
-        ("compute", style): _BY_PAIRS
-        for style in (
-            *("pair", "pair/local", "group/group", "fep", "born/matrix", "heat/flux"),
-            *("stress/mop", "stress/mop/profile", "stress/cartesian", "pe/tally", "stress/tally"),
-        )
-    },
+    "fix": (
+        r"gcmc|widom|sgcmc|charge/regulation|numdiff.*",
+        "it takes trial energies in ways that pass the model by",
+    ),
+    "compute": (
+        r"pair|pair/local|group/group|fep.*|born/matrix|heat/flux.*|.*/tally|stress/(?!atom$).*",
+        "it takes the energy for a sum over pairs",
+    ),
 }
+_BOX_CHANGERS = r"(.*/)?np[th].*|deform.*|press/.*|box/relax"
 _SUMS_OF_TERMS = "pe", "pe/atom", "pressure", "stress/atom", "centroid/stress/atom"
 
 
@@ -50,7 +48,16 @@ class PairStyle:
         self._is_overlaid = self._is_from_restart = False
         self._obstacles: dict[tuple[str, ...], str] = {}  # by the command that brought each
         self._thermo = Thermo()
-        self._fixes: set[str] = set()  # the IDs that the script has given, not LAMMPS itself
+        self._fixes: dict[str, str] = {}  # the style of each that the script has defined
+
+    def inspect(self, line: str) -> None:
+        """Refuse a formula that would leave the model out, now or when there is a model."""
+        if has_pair_energy_in_a_formula(line):
+            obstacle = "epair or evdwl in a formula, since the model is a fix; use pe"
+            if self._model is not None:
+                raise ValueError(f"pair_style {STYLE} cannot serve {obstacle}")
+            if line.startswith("variable"):
+                self._obstacles["variable",] = obstacle
 
     def execute(self, name: str, line: str) -> None:
         """Run one command, whose first word is `name`."""
@@ -76,7 +83,8 @@ class PairStyle:
         if self._model is not None:
             for obstacle in self._obstacles.values():
                 raise ValueError(f"pair_style {STYLE} cannot serve {obstacle}")
-            for command in self._thermo.commands():
+            box_changes = any(re.fullmatch(_BOX_CHANGERS, each) for each in self._fixes.values())
+            for command in self._thermo.commands(self._lmp.available_ids("compute"), box_changes):
                 self._lmp.command(command)
 
     def _add_forces(self, _: Any, step: int, n_own: int, *arrays: np.ndarray) -> None:
@@ -142,8 +150,7 @@ class PairStyle:
         self._thermo = Thermo(words[0], words[1:])
 
     def _on_thermo_modify(self, line: str, *_: str) -> None:
-        self._lmp.command(line)
-        self._thermo.modifications.append(line)
+        self._lmp.command(self._thermo.modify(line))
 
     def _on_write_data(self, line: str, *words: str) -> None:
         self._lmp.command(line if self._model is None else f"{line} nocoeff")
@@ -165,8 +172,8 @@ class PairStyle:
         if words[:1] == (FIX,):
             raise ValueError(f"the ID {FIX} is that of the model's own fix; choose another")
         self._note("fix", *words)
-        self._fixes.update(words[:1])
         self._lmp.command(line)
+        self._fixes[words[0]] = words[2]
 
     def _on_compute(self, line: str, *words: str) -> None:
         self._note("compute", *words)
@@ -174,7 +181,8 @@ class PairStyle:
 
     def _note(self, kind: str, name: str = "", _: str = "", style: str = "", *words: str) -> None:
         """Note a fix or a compute that would be wrong in a run with the model."""
-        reason = _REFUSED.get((kind, style))
+        pattern, reason = _REFUSED[kind]
+        reason = reason if re.fullmatch(pattern, style) else ""
         if kind == "compute" and style in _SUMS_OF_TERMS and "pair" in words and "fix" not in words:
             reason = "the model counts under the keyword fix, so add that to pair"
         self._obstacles.pop((kind, name), None)
@@ -182,18 +190,20 @@ class PairStyle:
             self._obstacles[kind, name] = f"{kind} {style}: {reason}"
 
     def _on_unfix(self, line: str, *words: str) -> None:
-        self._obstacles.pop(("fix", *words), None)
         self._lmp.command(line)
+        self._obstacles.pop(("fix", *words), None)
+        self._fixes.pop(words[0], None)
 
     def _on_uncompute(self, line: str, *words: str) -> None:
         self._obstacles.pop(("compute", *words), None)
         self._lmp.command(line)
 
     def _on_neigh_modify(self, line: str, *words: str) -> None:
-        if "exclude" in words or "include" in words:
-            self._obstacles["neigh_modify",] = "neigh_modify exclude or include"
-        if re.search(r"\b(exclude\s+none|include\s+all)\b", line):
-            del self._obstacles["neigh_modify",]
+        for keyword, value in pairwise(words):
+            if keyword in ("exclude", "include"):
+                self._obstacles.pop((keyword,), None)
+                if value not in ("none", "all"):
+                    self._obstacles[keyword,] = f"neigh_modify {keyword}"
         self._lmp.command(line)
 
     def _on_run_style(self, line: str, *words: str) -> None:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .thermo import with_model_in_formulas
-
 _WORD = re.compile(r'''"""(.*?)"""|"([^"]*)"|'([^']*)'|(#.*)|([^\s#]+)''', re.DOTALL)
 _BRANCH = "savenet_branch"  # the variable through which LAMMPS says how an `if` came out
 
@@ -57,10 +55,12 @@ class _File:
 
 
 class Script:
-    """This hands `execute(name, line)` each command that does not direct the flow."""
+    """`inspect` sees each command, and `execute(name, line)` runs those that direct no flow."""
 
-    def __init__(self, lmp: Any, execute: Callable[[str, str], None]) -> None:
-        self._lmp, self._execute = lmp, execute
+    def __init__(
+        self, lmp: Any, inspect: Callable[[str], None], execute: Callable[[str, str], None]
+    ) -> None:
+        self._lmp, self._inspect, self._execute = lmp, inspect, execute
         self._files: list[_File] = []  # Each includes the next.
         self._skips_jump = False
 
@@ -74,7 +74,7 @@ class Script:
 
     def _follow(self, line: str) -> None:
         name, *_ = words_of(line) or [""]
-        line = with_model_in_formulas(line)
+        self._inspect(line)
         if "$" in name:
             self._follow(self._lmp.expand(line) or "")
         elif name in ("include", "jump", "next", "if"):

@@ -128,6 +128,13 @@ class Subdomain:
         order = listed.argsort()
         found = order[listed[order].searchsorted(names(i, atoms[j], images[j]))]
         both_ways = np.concatenate([gradients, -gradients], dtype=np.float64)
+        is_left_out = np.concatenate([first, second]) < region.n_own
+        is_left_out[found] = False
+        if np.abs(both_ways[is_left_out]).max(initial=0) > 1e-5:
+            raise ValueError(
+                "LAMMPS's neighbour list lacks pairs that the model needs; give special_bonds "
+                "lj/coul 1 1 1, and no neigh_modify exclude"
+            )
         return both_ways.take(found, axis=0) * (self._to_ev / self._length)
 
     def _geometry(self, region: Region) -> dict[str, np.ndarray]:

@@ -4,21 +4,23 @@ import re
 from collections.abc import Sequence
 
 FIX = "savenet"  # the ID of that fix
-_COLUMNS = {"epair": "E_pair", "evdwl": "E_vdwl"}
-_KEYWORD = re.compile(r"(?<![\w{])(epair|evdwl)(?!\w)")
-# A formula is the rest of an equal-style variable's command, or is evaluated on the spot.
-_FORMULA = re.compile(r"(?<=\sequal\s).*|\$\(\S*\)", re.DOTALL)
+# Each keyword has its column's title, and the terms of a `compute pe` that stands in for it.
+_COLUMNS = {"epair": ("E_pair", "pair kspace fix"), "evdwl": ("E_vdwl", "pair fix")}
+_KEYWORD = r"(?<![\w{$])(epair|evdwl)(?!\w)"
+_IN_FORMULA = re.compile(
+    rf"(^variable\s+\S+\s+(equal|atom|vector)\s.*|\$\([^\"']*?){_KEYWORD}", re.S
+)
 _TERMS = "evdwl ecoul elong ebond eangle edihed eimp"
 _STYLES = {
-    "one": "step temp epair emol etotal press vol",
-    "multi": f"etotal ke temp pe {_TERMS} press vol",
-    "yaml": f"step temp ke pe {_TERMS} press vol",
+    "one": "step temp epair emol etotal press",
+    "multi": "etotal ke temp pe ebond eangle edihed eimp evdwl ecoul elong press",
+    "yaml": f"step temp ke pe {_TERMS} press",
 }
 
 
-def with_model_in_formulas(line: str) -> str:
-    """Return the command with the model's energy added to those keywords in its formulas."""
-    return _FORMULA.sub(lambda formula: _KEYWORD.sub(rf"(\1+f_{FIX})", formula[0]), line)
+def has_pair_energy_in_a_formula(line: str) -> bool:
+    """Say whether a command has one of those keywords in a variable's formula, or in `$(...)`."""
+    return bool(_IN_FORMULA.search(line))
 
 
 class Thermo:
@@ -26,24 +28,36 @@ class Thermo:
 
     def __init__(self, style: str = "one", columns: Sequence[str] = ()) -> None:
         self._style, self._columns = style, _STYLES.get(style, " ".join(columns)).split()
-        self.modifications: list[str] = []  # the `thermo_modify` commands since `thermo_style`
-        self._is_done = False
+        self._modifications: list[str] = []  # the `thermo_modify` commands since `thermo_style`
+        self._given: list[str] | None = None  # the columns that LAMMPS has now, if they are ours
 
-    def commands(self) -> list[str]:
-        """Return, the first time, what puts the model's energy into the columns that lack it."""
+    def modify(self, line: str) -> str:
+        """Note a `thermo_modify` command, and return it as LAMMPS needs it now."""
+        self._modifications.append(line)
+        return line if self._given is None else _renamed(line)
+
+    def commands(self, computes: Sequence[str], box_changes: bool) -> list[str]:
+        """Return what puts the model's energy into the columns that lack it, before a run.
+
+        `computes` are the IDs that are defined. LAMMPS's own styles show the volume of a box that
+        changes.
+        """
         lacking = [each for each in _COLUMNS if each in self._columns]
-        if self._is_done or not lacking:
+        columns = [*self._columns, *(["vol"] if box_changes and self._style in _STYLES else [])]
+        if not lacking or columns == self._given:
             return []
-        self._is_done = True
-        norms = re.findall(r"\bnorm\s+(\w+)", " ".join(self.modifications))
-        divisor = "/atoms" if norms[-1:] in (["yes"], ["on"], ["true"], ["1"]) else ""
+        self._given = columns
         first, last = [], []
         for keyword in lacking:
-            first.append(f"variable {FIX}_{keyword} equal ({keyword}+f_{FIX}){divisor}")
-            last.append(f"thermo_modify colname v_{FIX}_{keyword} {_COLUMNS[keyword]}")
-        columns = [f"v_{FIX}_{each}" if each in lacking else each for each in self._columns]
-        if {"pe", "etotal"}.isdisjoint(columns):  # Without one, LAMMPS adds up no energies.
-            columns.append("pe")
+            title, terms = _COLUMNS[keyword]
+            if f"{FIX}_{keyword}" not in computes:
+                first.append(f"compute {FIX}_{keyword} all pe {terms}")
+            last.append(_renamed(f"thermo_modify colname {keyword} {title}"))
         if self._style in ("multi", "yaml"):
             last.append(f"thermo_modify line {self._style}")
-        return [*first, f"thermo_style custom {' '.join(columns)}", *last, *self.modifications]
+        style = _renamed(f"thermo_style custom {' '.join(columns)}")
+        return [*first, style, *last, *map(_renamed, self._modifications)]
+
+
+def _renamed(line: str) -> str:
+    return re.sub(_KEYWORD, rf"c_{FIX}_\1", line)

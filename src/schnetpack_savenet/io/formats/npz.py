@@ -13,7 +13,7 @@ from ase import Atoms
 from ..frame import LENGTH, Frame
 from ..labels import ENERGY, FORCES, may_be_per_atom
 from ..options import Options
-from ..own_labels import forms_of, names_of
+from ..own_labels import forms_of, per_atom_by_name, undecided
 
 _NUMBERS = ("z", "Z", "nuclear_charges", "atomic_numbers", "numbers")
 _POSITIONS = ("R", "coords", "positions", "pos")
@@ -61,16 +61,21 @@ def read(path: Path, options: Options) -> Iterator[Frame]:
                 atoms.pbc = row.pop("pbc", bool(cell.any()))
             fields = {_NAMES.get(name, name): value for name, value in row.items()}
             for name, value in fields.items():
-                if np.shape(value)[:1] == real.shape and _is_per_atom(name, value, options):
+                if np.shape(value)[:1] == real.shape and _is_per_atom(
+                    name, value, not real.all(), options
+                ):
                     fields[name] = value[real]
             yield Frame(atoms, fields, units, unit_fields=unit_fields)
 
 
-def _is_per_atom(name: str, value: np.ndarray, options: Options) -> bool:
+def _is_per_atom(name: str, value: np.ndarray, is_padded: bool, options: Options) -> bool:
     """Say whether an array that has a row for each atom, padding included, is meant so."""
-    fits_a_structure = any(not per_atom for per_atom, _ in forms_of(value, len(value)))
-    is_said = name in names_of(options.properties) and str(options.per_atom).lower() == "true"
-    return may_be_per_atom(name) or is_said or not fits_a_structure
+    if may_be_per_atom(name) or all(per_atom for per_atom, _ in forms_of(value, len(value))):
+        return True
+    said = per_atom_by_name(options)
+    if is_padded and name in said and said[name] is None:
+        raise ValueError(undecided(name))
+    return bool(said.get(name))
 
 
 def _units(archive: Any) -> dict[str, str | None]:
