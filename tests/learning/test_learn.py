@@ -94,7 +94,7 @@ def test_a_killed_loop_goes_on_and_never_pays_twice(folder, monkeypatch, capsys)
     assert len(known.training_set("learned")) == 13
     command("--max-labels=99", "--tolerance=5000", "--pressure=0")
     assert "under 5000 meV/Å" in capsys.readouterr().out and len(calls(folder)) == 14
-    ase.io.write("start.xyz", bulk("Cu"))
+    ase.io.write("start.xyz", bulk("Cu", cubic=True))
     with pytest.raises(SystemExit, match="begun with other starting structures"):
         command()
 

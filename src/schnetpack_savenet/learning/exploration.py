@@ -10,7 +10,6 @@ import numpy as np
 from ase import Atoms, units
 from ase.calculators.calculator import BaseCalculator
 from ase.md.langevin import Langevin
-from ase.md.md import MolecularDynamics
 from ase.md.nose_hoover_chain import IsotropicMTKNPT
 
 from ..sampling.trajectories import start_moving
@@ -50,7 +49,7 @@ def rattled(start: Atoms, conditions: Conditions, rng: np.random.Generator) -> A
 def in_turns(starts: Sequence[Atoms], rng: np.random.Generator) -> list[Atoms]:
     """Return the starts in a random order in which their compositions take turns."""
     seen: Counter[str] = Counter()
-    ranked = []
+    ranked: list[tuple[int, int, Atoms]] = []
     for place in rng.permutation(len(starts)):
         seen[formula := starts[place].get_chemical_formula()] += 1
         ranked.append((seen[formula], len(ranked), starts[place]))
@@ -92,11 +91,12 @@ def explore(
 
 def _dynamics(
     atoms: Atoms, temperature: float, conditions: Conditions, rng: np.random.Generator
-) -> MolecularDynamics:
+) -> Langevin | IsotropicMTKNPT:
     start_moving(atoms, temperature, rng)
     if conditions.pressure is None or not conditions.has_barostat(atoms):
-        bath = {"temperature_K": temperature, "friction": _FRICTION, "fixcm": False}
-        return Langevin(atoms, _TIME_STEP, rng=rng, **bath)
+        return Langevin(
+            atoms, _TIME_STEP, temperature_K=temperature, friction=_FRICTION, fixcm=False, rng=rng
+        )
     pressure = conditions.pressure * units.GPa
     return IsotropicMTKNPT(
         atoms, _TIME_STEP, temperature, pressure, _THERMOSTAT_TIME, _BAROSTAT_TIME

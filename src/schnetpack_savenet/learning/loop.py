@@ -308,7 +308,7 @@ def learn(
         raise ValueError("a pressure cannot go with fixed atoms")
     labeller = Labeller(calculator, str(Path.cwd()))
     labeller.require()
-    own_model = model and str(locate(model).absolute())
+    own_model = None if model is None else str(locate(model).absolute())
 
     folder = Path(output)
     folder.mkdir(parents=True, exist_ok=True)

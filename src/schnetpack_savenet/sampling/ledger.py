@@ -90,7 +90,10 @@ class Ledger:
     def labelled(self) -> dict[int, Atoms]:
         """Return the labelled frames by their numbers."""
         paths = sorted(self._folder.glob("[0-9]*.xyz"))
-        return {int(path.stem): ase.io.read(path, 0, "extxyz", False, True) for path in paths}
+        return {
+            int(path.stem): next(ase.io.iread(path, format="extxyz", do_not_split_by_at_sign=True))
+            for path in paths
+        }
 
     def failures(self) -> list[Path]:
         """Return the files that say why a frame failed."""

@@ -126,7 +126,7 @@ class RunFolder(Callback):
             self._lock = None
 
 
-def _suit_tables(config: DictConfig) -> DictConfig:
+def _suit_tables(config: DictConfig) -> Any:
     """Put the experiment for tables of SMILES into `config`, if it has one and the data are such.
 
     Returns the groups that were chosen in the end, since Hydra's own record cannot be changed.

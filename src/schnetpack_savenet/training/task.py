@@ -39,6 +39,7 @@ from .muon import Muon
 from .properties import add_heads
 from .replay import ReplayedModel
 from .reports import LearningCurve, TestErrors
+from .resuming import apply_new_settings, require_same_model
 from .schedule import Clock, WarmupDecay
 from .targets import Target, drop_idle_heads, sizes_key, trainable
 
@@ -62,6 +63,7 @@ class Task(AtomisticTask):
         options: the other arguments of `schnetpack.AtomisticTask`.
     """
 
+    model: NeuralNetworkPotential
     description: Description
     outputs: Any
     targets: dict[str, str]  # the label that each output is trained on
@@ -344,39 +346,15 @@ class Task(AtomisticTask):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = ModelFile.decode(*checkpoint[model_file.KEY]).description
-        if stored.units.keys() != self.description.units.keys():
-            raise ValueError(
-                f"the run was begun on {', '.join(stored.units)}, and cannot go on with "
-                f"{', '.join(self.description.units)}. A loss weight may change, but not from or "
-                "to 0; for that, fine-tune the run with task.pretrained"
-            )
-        for field in ("architecture", "cutoff", "distance_unit", "units"):
-            before, now = getattr(stored, field), getattr(self.description, field)
-            if before != now:
-                raise ValueError(
-                    f"the checkpoint was trained with another {field}: {before}, not {now}. "
-                    "Leave out what was typed anew, or choose another run.id"
-                )
+        require_same_model(stored, self.description)
         self.description = stored
         self._stored_objective = checkpoint.get("objective")
         checkpoint["state_dict"] = upgrade_weights(checkpoint["state_dict"])
         if self.curriculum and "curriculum" in checkpoint:
             self.curriculum.load_state_dict(checkpoint["curriculum"])
-        self._apply_new_settings(checkpoint)
+        apply_new_settings(checkpoint, self._optimizer_settings())
         self._schedule_state = checkpoint.get("schedule")
         self._curve.history = checkpoint.get("learning_curve", [])
-
-    def _apply_new_settings(self, checkpoint: dict[str, Any]) -> None:
-        """Put the present rate and decay into the optimiser's state, which has the old ones."""
-        settings = self._optimizer_settings()
-        before = checkpoint.get("initial_lr")
-        rate = settings.pop("lr", None)
-        settings.pop("fused", None)
-        for state in checkpoint.get("optimizer_states", ()):
-            for group in state["param_groups"]:
-                group |= {name: value for name, value in settings.items() if name in group}
-                if before and rate is not None and rate != before:
-                    group["lr"] *= rate / before
 
     def _objective(self) -> list[str]:
         """Describe the loss. Values of the loss can be compared only while this stays the same."""
