@@ -1,8 +1,8 @@
 """Compare `savenet learn` with training on frames taken evenly from the calculator's own dynamics.
 
 Every model is tested on an independent trajectory of the calculator. The baselines have the same
-recipe, teacher included, and as many steps as all the rounds of `learn` together. Finished parts are
-kept in the output folder, so a repeated command goes on. The molecule needs PySCF.
+recipe, teacher included, and as many steps as all the rounds of `learn` together. Finished parts
+are kept in the output folder, so a repeated command goes on. The molecule needs PySCF.
 """
 
 from pathlib import Path

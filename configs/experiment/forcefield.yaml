@@ -19,7 +19,7 @@ globals:
   cutoff: 5.0
   energy_weight: 1.0  # per atom
   forces_weight: 1.0
-  stress_weight: 5.0
+  stress_weight: 1.0  # With 5, crystals had 3% more force error, and molybdenum too soft a shear.
   dipole_weight: 1.0
 
 data:
