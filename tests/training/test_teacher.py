@@ -4,7 +4,7 @@ import ase.io
 import numpy as np
 import pytest
 import torch
-from ase import Atoms
+from ase import Atoms, units
 from ase.build import molecule
 from ase.calculators.emt import EMT
 from models import emt_copper, rattled, relabelled, with_emt
@@ -34,6 +34,12 @@ class Spy(EMT):
 class Broken(EMT):
     def calculate(self, *arguments):
         raise RuntimeError("no licence")
+
+
+class InHartree(EMT):
+    def calculate(self, *arguments):
+        super().calculate(*arguments)
+        self.results = {name: value / units.Hartree for name, value in self.results.items()}
 
 
 def record(run):
@@ -123,6 +129,14 @@ def test_the_default_steps_aside_in_one_line(runs, frames, reason, caplog, tmp_p
     assert reason in line and record(run)["teacher"] is None
 
 
+@pytest.mark.parametrize(("name", "warns"), [("Spy", False), ("InHartree", True)])
+def test_a_teacher_in_other_units_gets_a_warning(runs, caplog, tmp_path, name, warns):
+    ase.io.write(path := tmp_path / "copper.xyz", emt_copper(8))
+    job = f"data.datapath={path}", "trainer.max_steps=4", f"task.teacher={__name__}:{name}"
+    runs.here(f"taught_by_{name}", *JOB, *job)
+    assert ("Does it give eV and Å?" in caplog.text) == warns
+
+
 def test_it_steps_aside_without_tblite(runs, few_waters, monkeypatch, caplog):
     monkeypatch.setattr("schnetpack_savenet.sampling.calculators.find_spec", lambda name: None)
     runs.here("no_tblite", *few_waters, "trainer.max_steps=4")
@@ -181,6 +195,8 @@ def test_a_killed_run_resumes_in_any_stage_to_the_same_weights(runs, few_waters,
         with pytest.raises(OSError, match="killed"):
             runs.here("killed", *job)
     assert state(runs.folder / "runs/killed")["global_step"] == 100
+    with pytest.raises(FileNotFoundError, match="on your labels"):  # It knows only the teacher.
+        load_model(runs.folder / "runs/killed")
     resumed = runs.here("killed", *job)
     assert sum(n_labelled) == 7  # 420 frames, and none of them twice
     torch.testing.assert_close(

@@ -179,7 +179,8 @@ def locate(path: str | os.PathLike[str]) -> Path:
     if path.is_dir():
         if not (path / FILE_NAME).exists():
             raise FileNotFoundError(
-                f"the folder {path} has no {FILE_NAME}; a run writes it after its first epoch"
+                f"the folder {path} has no {FILE_NAME}; a run writes it after its first epoch "
+                "on your labels"
             )
         path /= FILE_NAME
     return path

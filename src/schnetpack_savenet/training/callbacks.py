@@ -104,7 +104,8 @@ class Checkpoints(ModelCheckpoint):
             self.best_model_path = last
         if self.keep_last or never_validated:
             trainer.save_checkpoint(last, weights_only=False)
-        if never_validated:
+        is_taught = pl_module.curriculum and pl_module.curriculum.stages.is_taught
+        if never_validated and not is_taught:
             self._save_model(trainer, pl_module)
         if trainer.is_global_zero:
             settle_config(has_trained=True)

@@ -86,7 +86,8 @@ class Console(ProgressBar):
         lengths = [f"{clock.max_steps:,} steps"] if math.isfinite(clock.max_steps) else []
         if math.isfinite(clock.max_seconds):
             lengths.append(f"up to {tqdm.format_interval(clock.max_seconds)}")
-        where = f"{torch.get_num_threads()} CPU threads"
+        n_threads = torch.get_num_threads()
+        where = "one CPU thread" if n_threads == 1 else f"{n_threads} CPU threads"
         if task.device.type == "cuda":
             where = torch.cuda.get_device_name(task.device)
         if trainer.world_size > 1:
@@ -100,6 +101,9 @@ class Console(ProgressBar):
             f"{data.source.batch_size}, on {where}"
             + (f"; resumed at step {clock.step:,}" if clock.step else "")
         )
+        if "parent" in description.record:
+            start = [description.record["parent"], *description.record["fine_tuning"]]
+            self.print(f"parent {'; '.join(start)}")
 
     def on_train_batch_end(self, trainer: Any, task: Any, *_: Any) -> None:
         if self._began is None:  # The first step compiles, and says nothing of the speed.

@@ -86,7 +86,9 @@ class Curriculum:
                 self._label(trainer, self._teacher, description)
         if self._teacher is not None:
             self._teacher.load(self._n_trajectories)
-            description.record["teacher"] = self._teacher.record
+            record = description.record["teacher"] = self._teacher.record
+            if trainer.is_global_zero:
+                log.info("%s has labelled %d frames.", record["name"], record["n_frames"])
             self._missing = {properties.energy} if self._teacher.lacks_energies else set()
 
         epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
@@ -149,8 +151,9 @@ class Curriculum:
         """End the stage, and perhaps the run, if its schedule has finished."""
         clock, had_result = Clock.of(trainer), self.stages.has_result
         is_at_an_end = self.stages.is_at_an_end(clock)
-        # Until a stage has finished, the best weights so far stand in for a result.
-        self.is_candidate = is_at_an_end or not had_result
+        # Until a stage has finished, the best weights so far stand in for a result. Those that know
+        # only the teacher never do.
+        self.is_candidate = is_at_an_end or not (had_result or self.stages.is_taught)
         self.is_first_result = is_at_an_end and not had_result
         if is_at_an_end and not self.stages.finish(clock, loss):
             trainer.should_stop = True

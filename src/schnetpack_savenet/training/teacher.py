@@ -80,8 +80,16 @@ class Teacher:
         if reason := self.labeller.obstacle(max(self._description.elements)):
             return reason
         deviation = self._deviation()
-        if self.labeller.is_xtb and not deviation < _MAX_DEVIATION:
+        if deviation < _MAX_DEVIATION:
+            return None
+        if self.labeller.is_xtb:
             return f"its forces differ from the data's by {deviation:.0%} of their size"
+        log.warning(
+            "The forces of the teacher %s differ from the data's by %.0f%% of their size. "
+            "Does it give eV and Å?",
+            self.labeller.title,
+            100 * deviation,
+        )
         return None
 
     def label(self, n_batches: float, seconds: float) -> int:
