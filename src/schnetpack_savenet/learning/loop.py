@@ -188,17 +188,20 @@ class Loop:
     def _label(self, folder: Path, model: str | None) -> Round:
         """Label the chosen frames, and measure on them the model that chose them."""
         chosen, ledger = _read(folder / "chosen.xyz"), Ledger(folder / "labels")
-        if not (folder / "labels.xyz").exists():
+        if (folder / "labels.xyz").exists():
+            labelled = ledger.labelled()
+        else:
             ledger.label(chosen, self.labeller, self.executor)
-            if not ledger.labelled():
-                cause = ledger.failures()[0].read_text("utf-8").strip()
-                for path in ledger.failures():  # They are tried again, once the cause is mended.
+            if not (labelled := ledger.labelled()):
+                failures = ledger.failures()
+                cause = failures[0].read_text("utf-8").strip()
+                for path in failures:  # They are tried again, once the cause is mended.
                     path.replace(path.with_suffix(".all-failed"))
                 raise ValueError(
                     f"all {len(chosen)} labels of {folder} failed, the first with {cause}"
                 )
-            _write(folder / "labels.xyz", list(ledger.labelled().values()))
-        labelled, notes = ledger.labelled(), json.loads((folder / "exploration.json").read_text())
+            _write(folder / "labels.xyz", list(labelled.values()))
+        notes = json.loads((folder / "exploration.json").read_text())
         record = Round(len(chosen), len(chosen) - len(labelled), notes.get("n_lost_walkers"))
         if model is None:
             return record

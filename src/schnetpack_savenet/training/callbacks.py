@@ -104,8 +104,7 @@ class Checkpoints(ModelCheckpoint):
             self.best_model_path = last
         if self.keep_last or never_validated:
             trainer.save_checkpoint(last, weights_only=False)
-        is_taught = pl_module.curriculum and pl_module.curriculum.stages.is_taught
-        if never_validated and not is_taught:
+        if never_validated and not pl_module.is_taught:
             self._save_model(trainer, pl_module)
         if trainer.is_global_zero:
             settle_config(has_trained=True)

@@ -135,8 +135,7 @@ class Console(ProgressBar):
             if count:
                 parts.append(f"{title_of(name)} {factor * total / count:.4g} {unit}".rstrip())
         # A teacher's labels are not those that validate, so errors would mean nothing yet.
-        is_taught = task.curriculum and task.curriculum.stages.is_taught
-        self._errors = "" if is_taught else f"validation MAE: {', '.join(parts)}"
+        self._errors = "" if task.is_taught else f"validation MAE: {', '.join(parts)}"
         if self._bar is None:
             self.print(f"{task.progress:4.0%} {self._status(trainer, task)}")
 

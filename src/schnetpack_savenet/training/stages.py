@@ -77,6 +77,7 @@ class Stages:
 
     @property
     def was_taught(self) -> bool:
+        """This says whether a stage with the teacher has finished."""
         return self._state.was_taught
 
     @property

@@ -365,6 +365,11 @@ class Task(AtomisticTask):
         return terms
 
     @property
+    def is_taught(self) -> bool:
+        """This says whether the run is still learning from a teacher."""
+        return self.curriculum is not None and self.curriculum.stages.is_taught
+
+    @property
     def has_new_objective(self) -> bool:
         """Say whether the loss may differ from that of the checkpoint that the run resumed."""
         return self._stored_objective != self._objective()
