@@ -19,7 +19,7 @@ from ase.md.langevin import Langevin
 
 from schnetpack_savenet import learn, load_model
 from schnetpack_savenet.learning.fitting import fit
-from schnetpack_savenet.sampling.trajectories import start_moving
+from schnetpack_savenet.sampling.dynamics import start_moving
 
 from .lib.machine import seconds_of
 from .lib.tables import header, row

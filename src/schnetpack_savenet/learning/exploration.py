@@ -12,7 +12,7 @@ from ase.calculators.calculator import BaseCalculator
 from ase.md.langevin import Langevin
 from ase.md.nose_hoover_chain import IsotropicMTKNPT
 
-from ..sampling.trajectories import start_moving
+from ..sampling.dynamics import start_moving
 
 _TIME_STEP, _FRICTION = 1.5 * units.fs, 0.005 / units.fs
 _THERMOSTAT_TIME, _BAROSTAT_TIME = 50 * units.fs, 500 * units.fs
@@ -61,7 +61,7 @@ def walkers_from(starts: Sequence[Atoms]) -> list[Atoms]:
     return [start.copy() for _ in range(-(-_MIN_WALKERS // len(starts))) for start in starts]
 
 
-def explore(
+def simulate(
     calculator: BaseCalculator,
     walkers: Sequence[Atoms],
     conditions: Conditions,

@@ -19,6 +19,7 @@ from fasteners import InterProcessLock
 
 from ..evaluation.plots import plot_rounds
 from ..files import atomic_write, digest
+from ..inference import model_file
 from ..inference.loading import load_model
 from ..inference.model_file import FILE_NAME, locate
 from ..interfaces.calculator import SaVeNetCalculator
@@ -28,7 +29,7 @@ from ..io.options import Options
 from ..io.samples import samples
 from ..sampling.calculators import Labeller
 from ..sampling.ledger import Ledger
-from .exploration import Conditions, explore, in_turns, rattled, walkers_from
+from .exploration import Conditions, in_turns, rattled, simulate, walkers_from
 from .fitting import fit
 from .selection import Novelty
 
@@ -157,7 +158,7 @@ class Loop:
         calculator = SaVeNetCalculator(model, extrapolate=True)
         # A model that cannot serve the starts at all must say so, and not pass for a lost walker.
         calculator.predictor.predict(self.starts, ["forces"])
-        trajectories = explore(calculator, walkers, self.conditions, rng)
+        trajectories = simulate(calculator, walkers, self.conditions, rng)
         pool = [atoms for frames, _ in trajectories for atoms in frames]
         if not pool:
             _write(folder / "walkers.xyz", homes)
@@ -244,7 +245,7 @@ class Loop:
         n_steps = _STEPS_PER_LABEL * n_labels + _MORE_STEPS["from a parent" if parent else kind]
         settings = []
         if parent is not None:
-            description = load_model(parent, "cpu").description
+            description = model_file.read(parent).description
             settings.append(f"globals.cutoff={description.cutoff}")
             if self.own_model is None and not self._was_taught():
                 settings.append("task.stages.tuning_factor=0.6")  # It has nothing to forget.
@@ -257,7 +258,7 @@ class Loop:
 
     def _was_taught(self) -> bool:
         first = min(self.folder.glob(f"round-*/run/{FILE_NAME}"))
-        return bool(load_model(first, "cpu").description.record.get("teacher"))
+        return bool(model_file.read(first).description.record.get("teacher"))
 
 
 def learn(

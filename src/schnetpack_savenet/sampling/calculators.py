@@ -16,6 +16,7 @@ from ..io.electronic import count_protons, lowest_multiplicity, state_of
 
 XTB = "xtb"
 _HEAVIEST_IN_XTB = 86
+_XTB_ACCURACY = 10  # This saves a third of the time, and changes forces by 0.5 meV/Å.
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Labeller:
             settings: dict[str, Any] = {
                 "charge": charge,
                 "multiplicity": multiplicity,
+                "accuracy": _XTB_ACCURACY,
                 "verbosity": 0,
             }
             if unpairs_a_bond:

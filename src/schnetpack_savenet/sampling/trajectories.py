@@ -3,21 +3,20 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from ase import Atoms, units
-from ase.data import covalent_radii
-from ase.md.langevin import Langevin
+from ase import Atoms
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
 from .calculators import Labeller, energy_of
+from .dynamics import bonded, wander
 
-_TEMPERATURES = 500, 1200  # K
-# Equal masses slow the hydrogens and hasten the rest. The distribution does not depend on them.
-# The step is near the longest at which a triple bond stays stable.
-_MASS, _TIME_STEP, _FRICTION = 6.0, 2.4 * units.fs, 0.02 / units.fs
+# These are the extremes in K, and between them the logarithm is uniform. The cool trajectories give
+# accuracy. The hot ones show the walls, without which dynamics at 1,200 K soon find holes.
+_TEMPERATURES = 400, 2500
 FRAMES_PER_TRAJECTORY = 60  # Each step is one, since its label has been paid for.
 _FARTHEST_PULL, _CLEARANCE = 5.0, 1.8  # Å
 _MAX_FORCE = 50.0  # eV/Å. A calculation that gives more has gone wrong.
@@ -55,7 +54,8 @@ def explore(labeller: Labeller, start: Atoms, seed: list[int], n_frames: int) ->
     ):
         with suppress(Exception):  # A calculator fails in any way.
             first_energy, _ = _results(atoms)
-            for _ in _dynamics(atoms, rng, n_frames):
+            temperature = np.exp(rng.uniform(*np.log(_TEMPERATURES)))
+            for _ in islice(wander(atoms, temperature, rng), n_frames):
                 frames.append((atoms.get_positions(), *_results(atoms)))
         if frames and (pulled := _pull_an_atom(start, rng)):
             with suppress(Exception):
@@ -81,37 +81,18 @@ def _results(atoms: Atoms) -> tuple[float, np.ndarray]:
     return energy_of(atoms), forces
 
 
-def start_moving(atoms: Atoms, temperature: float, rng: np.random.Generator) -> None:
-    """Give the atoms equal masses, and velocities for that temperature in K."""
-    atoms.set_masses(np.full(len(atoms), _MASS))
-    speed = np.sqrt(units.kB * temperature / _MASS)
-    atoms.set_velocities(rng.normal(0, speed, (len(atoms), 3)))
-
-
-def _dynamics(atoms: Atoms, rng: np.random.Generator, n_frames: int) -> Iterator[None]:
-    """Move `atoms` on to each of the frames in turn."""
-    temperature = rng.uniform(*_TEMPERATURES)
-    start_moving(atoms, temperature, rng)
-    integrator = Langevin(
-        atoms, _TIME_STEP, temperature_K=temperature, friction=_FRICTION, fixcm=False, rng=rng
-    )
-    for _ in range(n_frames):
-        integrator.step()
-        yield
-
-
 def _pull_an_atom(molecule: Atoms, rng: np.random.Generator) -> Atoms | None:
     """Return the molecule with an atom that has one bond moved out along it, if there is room."""
     if molecule.pbc.any():
         return None
-    distances, radii = molecule.get_all_distances(), covalent_radii[molecule.numbers]
-    np.fill_diagonal(distances, np.inf)
-    ends = np.flatnonzero((distances < 1.25 * (radii[:, None] + radii)).sum(axis=1) == 1)
+    bonds = bonded(molecule)
+    ends = np.flatnonzero(bonds.sum(axis=1) == 1)
     if not len(ends):
         return None
     end = rng.choice(ends)
-    partner = distances[end].argmin()
-    length = np.exp(rng.uniform(np.log(1.2 * distances[end, partner]), np.log(_FARTHEST_PULL)))
+    partner = bonds[end].argmax()
+    shortest = 1.2 * molecule.get_distance(end, partner)
+    length = np.exp(rng.uniform(np.log(shortest), np.log(_FARTHEST_PULL)))
     pulled = molecule.copy()
     pulled.set_distance(partner, end, length, fix=0)
     others = np.delete(pulled.get_all_distances()[end], [end, partner])
