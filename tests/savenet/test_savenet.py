@@ -87,17 +87,22 @@ def by_the_equations(model, atoms, gamma):
         s, v = new_s, new_v
         for i in range(n):  # Eq. 6
             u = v[i] @ w[f"{layer}.mix.weight"].T
+            if has_moment:
+                u /= np.sqrt(1 + (u**2).sum(axis=0))
             norm = np.sqrt((u**2).sum(axis=0) + model.layers[0].epsilon)
             invariants = [s[i], norm]
             if has_moment:
                 t = moment[i] @ w[f"{layer}.mix_moment.weight"].T
                 partner = v[i] @ w[f"{layer}.mix_partner.weight"].T
+                t /= np.sqrt(1 + (t**2).sum(axis=(0, 1)) / 2)
+                partner /= np.sqrt(1 + (partner**2).sum(axis=0))
                 size = np.sqrt((t**2).sum(axis=(0, 1)) / 2 + model.layers[0].epsilon)
                 cubic = np.einsum("ac,abc,bc->c", u, t, partner)
                 invariants += [size, (u * partner).sum(axis=0), cubic]
             a, g, *g_t = np.split(mlp(f"{layer}.gates", np.concatenate(invariants)), n_terms - 1)
             if has_moment:
-                v[i] += g_t[0] * np.einsum("abc,bc->ac", t, partner)
+                g = 2 * np.tanh(g / 2)
+                v[i] += 2 * np.tanh(g_t[0] / 2) * np.einsum("abc,bc->ac", t, partner)
             if f"{layer}.activation_bias" in w:
                 u = u * sigmoid(norm + w[f"{layer}.activation_bias"])  # Eq. 3
             s[i] += a
@@ -292,3 +297,14 @@ def test_a_new_term_in_a_layer_reaches_the_kernels():
     model.backend = "torch"
     torch.testing.assert_close(fused, represent(model, frames))
     assert not torch.allclose(fused[0], before[0])
+
+
+def test_with_moments_the_scalars_cannot_explode_with_the_vectors():
+    def size_of_scalars(length):
+        model = (
+            randomize(savenet(n_layers=3, moments=True, direction_noise=length)).double().train()
+        )
+        scalars, _ = represent(model, [cluster(0, 12)], **{PROGRESS: torch.tensor(0.0).double()})
+        return scalars.norm().item()
+
+    assert size_of_scalars(1e6) == pytest.approx(size_of_scalars(1e3), rel=0.01)

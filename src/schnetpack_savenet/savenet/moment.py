@@ -29,11 +29,24 @@ def apply_moment(moment: Tensor, vectors: Tensor) -> Tensor:
     return torch.stack(rows, dim=1)
 
 
+def saturate(features: Tensor) -> Tensor:
+    """Shorten vectors or moments (n, 3 or 5, C) to a length under 1. Short ones hardly change."""
+    return features * (1 + features.square().sum(dim=1)).rsqrt()[:, None]
+
+
+def _bounded(gates: Tensor) -> Tensor:
+    """Return 2 tanh(x / 2), which is near x for small gates."""
+    return 4 * torch.sigmoid(gates) - 2
+
+
 class MomentLayer(Layer):
     """This layer also sums T_i = sum_j phi_t(s_j) eta_t(r_ij) Y_2(d_ij), of shape (n_atoms, 5, C).
 
     The atom-wise block gets the invariants |T|, u.w and u.T w too, and adds a gated T w to the
     vectors. There u and w are two mixes of the vectors' channels.
+
+    All three are saturated, and the gates are bounded. Otherwise each layer would raise features
+    to a higher power, and an unseen geometry could make the energy explode.
 
     Attributes:
         mix_moment: the map that mixes the channels of T.
@@ -59,12 +72,12 @@ class MomentLayer(Layer):
         moment = pairs.sum(directions[:, :, None] * (phi_t * eta_t)[:, None])
         s, v = self.interact(s, v, phis, etas, geometry)
 
-        u, w, t = self.mix(v), self.mix_partner(v), self.mix_moment(moment)
+        u, w, t = map(saturate, (self.mix(v), self.mix_partner(v), self.mix_moment(moment)))
         t_w = apply_moment(t, w)
         norms = [norm(u, self.epsilon), norm(t, self.epsilon)]
         invariants = torch.cat([s, *norms, (u * w).sum(dim=1), (u * t_w).sum(dim=1)], dim=1)
         delta_s, gate_u, gate_t = self.gates(invariants).chunk(3, dim=1)
         if self.activation_bias is not None:
             u = vector_activation(u, self.activation_bias, self.epsilon)
-        delta_v = gate_u[:, None] * u + gate_t[:, None] * t_w
+        delta_v = _bounded(gate_u)[:, None] * u + _bounded(gate_t)[:, None] * t_w
         return s + delta_s, v + self.drop_vectors(delta_v)
