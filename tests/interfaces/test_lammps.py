@@ -226,6 +226,7 @@ def test_an_ordinary_script_means_what_it_says(folder):
         (MODEL + "write_restart saved\nclear\nread_restart saved", 1, "holds no model"),
         (MODEL.replace("O Cu Cu", "O Cu Au"), 1, "a type is Au, but the model was trained on"),
         (MODEL + 'if "1 == 1" then "print \'$(epair / 2)\'"', 1, "epair or evdwl in a formula"),
+        (MODEL + "mass * 16\nmass 1 63.5", 1, "type 1 O, but its mass of 63.5 is that of Cu"),
         (MODEL + "no_such_command", 1, "Unknown command"),
     ],
 )

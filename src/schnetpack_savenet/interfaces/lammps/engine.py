@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from ase import units
-from ase.data import atomic_numbers
+from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
 from ...errors import one_line
 from ...inference.domain import symbols
@@ -19,6 +19,7 @@ from ...inference.predictor import Predictor
 from .subdomain import Region, Shares, Subdomain
 
 _ENERGY_UNITS = {"metal": 1.0, "real": units.kcal / units.mol}  # in eV; both have lengths in Å
+_MASS_TOLERANCE = 0.5
 
 
 class Model:
@@ -53,6 +54,24 @@ class Model:
                 known = symbols(self.elements)
                 raise ValueError(f"a type is {name}, but the model was trained on {known}")
         self._numbers = np.array([0, *(atomic_numbers[name] for name in names)])
+
+    def check_masses(self) -> None:
+        """Refuse types whose masses show that their elements are named in another order."""
+        masses = self._lmp.extract_atom("mass")
+        if self._numbers is None or not masses:  # In some atom styles, types have no masses.
+            return
+        named = self._numbers[1:]
+        given = np.array(masses[1 : len(named) + 1])
+        fits = np.abs(given[:, None] - atomic_masses[named]) < _MASS_TOLERANCE
+        # Isotopes, and one mass for all types, are the user's own choice.
+        is_permuted = fits.any(axis=0).all() and fits.any(axis=1).all()
+        if is_permuted and not fits.diagonal().all():
+            wrong = fits.diagonal().argmin()
+            raise ValueError(
+                f"pair_coeff makes type {wrong + 1} {chemical_symbols[named[wrong]]}, but its mass "
+                f"of {given[wrong]:g} is that of {chemical_symbols[named[fits[wrong].argmax()]]}; "
+                "name the elements in the order of the types"
+            )
 
     @property
     def energy_unit(self) -> float:

@@ -83,6 +83,7 @@ class PairStyle:
         if self._model is not None:
             for obstacle in self._obstacles.values():
                 raise ValueError(f"pair_style {STYLE} cannot serve {obstacle}")
+            self._model.check_masses()
             box_changes = any(re.fullmatch(_BOX_CHANGERS, each) for each in self._fixes.values())
             for command in self._thermo.commands(self._lmp.available_ids("compute"), box_changes):
                 self._lmp.command(command)
