@@ -3,6 +3,8 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +21,21 @@ from ..units import conversion
 _PAIRS = properties.idx_i, properties.idx_j, properties.offsets
 
 
+@lru_cache(maxsize=1)  # A simulation asks for the same in every step.
+def _lasting(makeup: tuple[Any, ...]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Return the arrays that stay as the atoms move, and each atom's share of the mass."""
+    packed_numbers, packed_pbc, *conditions = makeup
+    numbers = np.frombuffer(packed_numbers, np.int64)
+    arrays = {name: np.array([value], np.float64) for name, value in conditions}
+    arrays |= {
+        properties.n_atoms: np.array([len(numbers)]),
+        properties.Z: numbers,
+        properties.pbc: np.frombuffer(packed_pbc, bool).copy(),
+    }
+    masses = atomic_masses[numbers]
+    return arrays, masses / masses.sum()
+
+
 @dataclass(frozen=True)
 class Structure:
     """This is one structure, checked, centred, and in the model's unit of length."""
@@ -26,6 +43,7 @@ class Structure:
     arrays: dict[str, np.ndarray]
     center: np.ndarray  # of mass, with the standard masses that training uses, in Å
     volume: float  # of the cell, or 0
+    makeup: Hashable = None  # stands for the elements, the periodic directions, charge and spin
 
     @classmethod
     def of(cls, atoms: Atoms, distance_unit: str, conditions: Mapping[str, float]) -> "Structure":
@@ -33,21 +51,17 @@ class Structure:
 
         `conditions` are the total charge and, if the model knows any, the multiplicity.
         """
-        masses = atomic_masses[atoms.numbers]
+        numbers = atoms.numbers.astype(np.int64, copy=False)
+        makeup = numbers.tobytes(), atoms.pbc.tobytes(), *conditions.items()
+        lasting, weights = _lasting(makeup)
         scale = conversion("Ang", distance_unit)
-        center = masses @ atoms.positions / masses.sum()
-        positions = (atoms.positions - center) * scale
-        cell = atoms.cell.array * scale
-        arrays = {name: np.array([value], np.float64) for name, value in conditions.items()}
-        arrays |= {
-            properties.n_atoms: np.array([len(atoms)]),
-            properties.Z: atoms.numbers.astype(np.int64),
-            properties.R: positions,
-            properties.cell: cell[None],
-            properties.pbc: atoms.pbc.copy(),
-        }
+        center = weights.dot(atoms.positions)
+        positions, cell = atoms.positions - center, atoms.cell.array * scale
+        if scale != 1:
+            positions *= scale
+        arrays = {**lasting, properties.R: positions, properties.cell: cell[None]}
         volume = abs(float(np.linalg.det(cell))) if np.count_nonzero(cell) else 0.0
-        return cls(arrays, center, 0.0 if volume <= 1e-12 else volume)
+        return cls(arrays, center, 0.0 if volume <= 1e-12 else volume, makeup)
 
     def with_pairs(self, finder: PairFinder) -> "Structure":
         """Return the structure with its neighbour list."""
@@ -79,8 +93,7 @@ class Structure:
     @property
     def identity(self) -> Hashable:
         """This is all that a simulation leaves as it is."""
-        moving = properties.R, properties.cell
-        return self.has_volume, *(v.tobytes() for k, v in self.arrays.items() if k not in moving)
+        return self.has_volume, self.makeup
 
     @property
     def n_atoms(self) -> int:
