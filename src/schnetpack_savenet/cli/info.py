@@ -73,5 +73,8 @@ def _describe(predictor: "Model") -> str:
     )
     for key, each in errors.items():
         unit = pretty(description.units[key])
-        lines.append(f"  {key:<28}MAE {each['mae']:<11.4g}RMSE {each['rmse']:<11.4g}{unit}")
+        for kind, per in [("", ""), ("_per_atom", "/atom")]:
+            if f"mae{kind}" in each:
+                mae, rmse = each[f"mae{kind}"], each[f"rmse{kind}"]
+                lines.append(f"  {key:<28}MAE {mae:<11.4g}RMSE {rmse:<11.4g}{unit}{per}")
     return "\n".join(lines)

@@ -66,12 +66,17 @@ class TestErrors:
         """Return the summary, with the energy's errors per atom first."""
         return ({PER_ATOM: self._per_atom.summary()} if self._per_atom else {}) | self.summary()
 
-    def write(self, units: Mapping[str, str | None], plot: bool) -> None:
-        """Write `metrics.json` in the current folder, and with `plot` also `errors.png`."""
-        report = {name: {**each, "unit": units[name]} for name, each in self.summary().items()}
+    def record(self) -> dict[str, dict[str, float]]:
+        """Return the summary as files keep it, with the errors per atom among the energy's."""
+        record = self.summary()
         if self._per_atom:
             per_atom = self._per_atom.summary()
-            report[ENERGY.name] |= {f"{kind}_per_atom": per_atom[kind] for kind in ("mae", "rmse")}
+            record[ENERGY.name] |= {f"{kind}_per_atom": per_atom[kind] for kind in ("mae", "rmse")}
+        return record
+
+    def write(self, units: Mapping[str, str | None], plot: bool) -> None:
+        """Write `metrics.json` in the current folder, and with `plot` also `errors.png`."""
+        report = {name: {**each, "unit": units[name]} for name, each in self.record().items()}
         with atomic_write(METRICS) as draft:
             draft.write_text(json.dumps(report, indent=2) + "\n")
         if plot and report:

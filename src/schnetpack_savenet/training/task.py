@@ -301,7 +301,7 @@ class Task(AtomisticTask):
                 self.log(f"test_{name}_{kind}", errors[kind], sync_dist=True)
         if self.trainer.is_global_zero:
             self.test_errors.write(self.description.units, self.plots)
-        tested = {"n_test": len(self._data.test_dataset), "test_errors": self.test_errors.summary()}
+        tested = {"n_test": len(self._data.test_dataset), "test_errors": self.test_errors.record()}
         self.description.record.update(tested)
 
     def _require_finite(self, value: Tensor, what: str) -> None:
