@@ -72,7 +72,7 @@ class Curriculum:
         """This names the present stage."""
         if self._teacher is not None and self.stages.is_taught:
             return f"learning from {self._teacher.labeller.title}"
-        return "your labels" if self._teacher else f"cycle {self.stages.number}"
+        return "your labels" if self.stages.was_taught else f"cycle {self.stages.number}"
 
     def start(self, trainer: Trainer, data: CachedDataModule, description: Description) -> None:
         """Have the teacher label its frames, if their stage is still to come, and begin."""
