@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from ase import Atoms
 from schnetpack import properties
 from schnetpack.data import ASEAtomsData
 from schnetpack.data.atoms import AtomsDataError
@@ -15,10 +16,10 @@ from torch import Tensor
 
 from ..files import digest
 from ..io.bonds import BONDS, HAS_BONDS, HYDROGENS, N_BONDS
-from ..io.database import OWN_LABELS, WEIGHTED
+from ..io.database import WEIGHTED, own_labels_in
 from ..io.electronic import CHARGE, MULTIPLICITY, lowest_multiplicity
 from ..io.labels import BY_KEY, Label, weight_key
-from ..units import conversion
+from ..units import conversion, to_ase
 
 
 def _missing(name: str, row: Any, own: Mapping[str, Label]) -> np.ndarray | None:
@@ -65,10 +66,7 @@ class Database(ASEAtomsData):
 
         self.has_bonds = bool(self.metadata.get(HAS_BONDS))
         self.weighted: list[str] = self.metadata.get(WEIGHTED, [])
-        self.own_labels = {
-            name: Label(name, self._units[name], tuple(form["shape"]), form["per_atom"])
-            for name, form in self.metadata.get(OWN_LABELS, {}).items()
-        }
+        self.own_labels = own_labels_in(self.metadata)
         self.require(load_properties or [])
         self.load_properties = list(load_properties or self.available_properties)
         for name, unit in (property_units or {}).items():
@@ -106,6 +104,17 @@ class Database(ASEAtomsData):
         with self.conn:
             for index in indices:
                 yield self._get_properties(self.conn, index, self.load_properties)
+
+    def atoms_of(self, row: Mapping[str, Tensor]) -> Atoms:
+        """Return the structure of a row in Å, with its charge and spin and without its labels."""
+        length = to_ase(self.distance_unit)
+        return Atoms(
+            row[properties.Z].numpy(),
+            length * row[properties.R].numpy(),
+            cell=length * row[properties.cell][0].numpy(),
+            pbc=row[properties.pbc].numpy(),
+            info={key: row[key].item() for key in (CHARGE, MULTIPLICITY) if key in row},
+        )
 
     def _get_properties(
         self,

@@ -8,8 +8,9 @@ import numpy as np
 from tqdm import tqdm
 
 from ..io.bonds import HAS_BONDS, canonical_smiles, stated_bonds
-from ..io.database import ASSIGNED, N_TEST, OWN_LABELS, REPORT, database_writer
+from ..io.database import ASSIGNED, N_TEST, REPORT, database_writer, describe_own_labels
 from ..io.electronic import CHARGE, MULTIPLICITY, state_of
+from ..io.labels import Label
 from ..io.own_labels import each_of, names_of
 from ..io.partitions import Partitions, SplitField
 from ..io.table import Table
@@ -84,7 +85,7 @@ class SmilesData(ImportedData):
                 if n_empty:
                     report[-1] += f"; left out {n_empty} rows whose target is empty"
             metadata |= {HAS_BONDS: True, N_TEST: sum(counts[len(self.files) :])}
-            metadata[OWN_LABELS] = {name: {"shape": (), "per_atom": False} for name in self.units}
+            metadata |= describe_own_labels(Label(name, unit) for name, unit in self.units.items())
             metadata |= partitions.metadata() | {REPORT: "\n".join(report)}
 
     def _add(

@@ -1,7 +1,7 @@
 """SchNetPack databases are made here, without importing SchNetPack, which takes seconds."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import ase.db
 
 from ..files import atomic_write
+from .labels import Label
 
 # These are the keys that this package adds to a database's metadata.
 ISOLATED = "isolated_atoms"  # the elements whose `atomrefs` are energies of isolated atoms
@@ -17,8 +18,23 @@ N_TEST = "n_test"  # so many of the last rows came from test files
 ASSIGNED = "assigned_rows"  # for "train", "val" and "test", the rows that their file puts there
 TWINS = "twins"  # groups of rows that hold the same structure
 NO_GEOMETRY = "no_geometry"  # why some row is no whole structure in space, if one is not
-OWN_LABELS = "own_labels"  # by the name of each field that is a label, its shape and `per_atom`
 REPORT = "import_report"  # what the import said
+_OWN_LABELS = "own_labels"  # by the name of each field that is a label, its shape and `per_atom`
+
+
+def describe_own_labels(labels: Iterable[Label]) -> dict[str, Any]:
+    """Return the entry of the metadata for the shapes of the user's own labels."""
+    forms = {each.name: {"shape": each.shape, "per_atom": each.per_atom} for each in labels}
+    return {_OWN_LABELS: forms}
+
+
+def own_labels_in(metadata: Mapping[str, Any]) -> dict[str, Label]:
+    """Return by their names the user's own labels that a database's metadata describe."""
+    units = metadata.get("_property_unit_dict", {})
+    return {
+        name: Label(name, units[name], tuple(form["shape"]), form["per_atom"])
+        for name, form in metadata.get(_OWN_LABELS, {}).items()
+    }
 
 
 @contextmanager

@@ -26,11 +26,11 @@ from .database import (
     ISOLATED,
     N_TEST,
     NO_GEOMETRY,
-    OWN_LABELS,
     REPORT,
     TWINS,
     WEIGHTED,
     database_writer,
+    describe_own_labels,
     remove_rows,
 )
 from .electronic import CHARGE, MOMENTS, MULTIPLICITY
@@ -271,7 +271,7 @@ class Import:
         units = {key: unit for key, unit in _UNITS.items() if key in self.keys}
         return {
             "_property_unit_dict": units | {label.name: label.unit for label in own},
-            OWN_LABELS: {x.name: {"shape": x.shape, "per_atom": x.per_atom} for x in own},
+            **describe_own_labels(own),
             "atomrefs": {ENERGY.key: references} if has_references else {},
             ISOLATED: sorted(self.references),
             WEIGHTED: [label.key for label in IMPORTED if weight_key(label.key) in self.keys],

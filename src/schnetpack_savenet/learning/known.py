@@ -4,13 +4,10 @@ from pathlib import Path
 
 import numpy as np
 from ase import Atoms
-from schnetpack import properties
 
 from ..data.database import Database
 from ..inference import model_file
-from ..io.electronic import CHARGE, MULTIPLICITY
 from ..training.run_folder import SPLIT
-from ..units import to_ase
 
 _MAX_STRUCTURES = 5000  # The training set is in a random order, so these are a sample.
 
@@ -28,10 +25,4 @@ def training_set(model: str | Path) -> list[Atoms]:
     database = Database(paths[0])
     with np.load(run / SPLIT) as split:
         rows = split["train_idx"][:_MAX_STRUCTURES].tolist()
-    frames, length = [], to_ase(database.distance_unit)
-    for row in database.read(rows):
-        positions, cell = (length * row[key].numpy() for key in (properties.R, properties.cell))
-        state = {key: row[key].item() for key in (CHARGE, MULTIPLICITY) if key in row}
-        numbers, pbc = row[properties.Z].numpy(), row[properties.pbc].numpy()
-        frames.append(Atoms(numbers, positions, cell=cell[0], pbc=pbc, info=state))
-    return frames
+    return [database.atoms_of(row) for row in database.read(rows)]

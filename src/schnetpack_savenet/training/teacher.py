@@ -29,7 +29,6 @@ from ..data.neighbors import SMALL, PairFinder
 from ..errors import one_line
 from ..inference.model_file import Description
 from ..inference.structures import Structure, join_with_pairs
-from ..io.electronic import CHARGE, MULTIPLICITY
 from ..sampling.calculators import Labeller
 from ..sampling.store import Store
 from ..sampling.trajectories import FRAMES_PER_TRAJECTORY, explore_many, label
@@ -176,16 +175,10 @@ class Teacher:
     def _own(self, row: int) -> tuple[Atoms, float, np.ndarray]:
         """Return a training structure with its energy and forces, which may be NaN, in eV and Å."""
         part, units = self._data.train_dataset, self._data.database.units
-        stored = {key: value.numpy() for key, value in part.cache.structure(part.rows[row]).items()}
-        atoms = Atoms(
-            stored[properties.Z],
-            stored[properties.R] * self._length,
-            cell=stored[properties.cell][0] * self._length,
-            pbc=stored[properties.pbc],
-            info={key: stored[key].item() for key in (CHARGE, MULTIPLICITY) if key in stored},
-        )
+        stored = part.cache.structure(part.rows[row])
         energy = stored["energy"].item() * to_ase(units["energy"]) if "energy" in stored else np.nan
-        return atoms, energy, stored["forces"] * to_ase(units["forces"])
+        forces = stored["forces"].numpy() * to_ase(units["forces"])
+        return self._data.database.atoms_of(stored), energy, forces
 
     def _deviation(self) -> float:
         """Return how far its forces are from the user's on a few frames, relative to their size."""

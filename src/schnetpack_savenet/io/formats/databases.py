@@ -9,7 +9,7 @@ import ase.db
 import numpy as np
 
 from ..bonds import BONDS, HYDROGENS, N_BONDS, with_bonds
-from ..database import ISOLATED, OWN_LABELS
+from ..database import ISOLATED, own_labels_in
 from ..frame import LENGTH, DataError, Frame
 from ..options import Options
 from .stated_units import read_stated_units
@@ -36,7 +36,7 @@ def _frames(database: Any, rows: Iterator[Any], options: Options) -> Iterator[Fr
         name: _references(np.ravel(values), metadata.get(ISOLATED, []))
         for name, values in metadata.get("atomrefs", {}).items()
     }
-    stated = {name: form["per_atom"] for name, form in metadata.get(OWN_LABELS, {}).items()}
+    stated = {name: label.per_atom for name, label in own_labels_in(metadata).items()}
     for row in rows:
         frame = Frame.of(row.toatoms(), references=references)
         frame.fields |= {**row.key_value_pairs, **row.data}
