@@ -88,21 +88,22 @@ def by_the_equations(model, atoms, gamma):
         for i in range(n):  # Eq. 6
             u = v[i] @ w[f"{layer}.mix.weight"].T
             if has_moment:
-                u /= np.sqrt(1 + (u**2).sum(axis=0))
+                bound = model.layers[0].bound
+                u /= np.sqrt(1 + (u**2).sum(axis=0) / bound**2)
             norm = np.sqrt((u**2).sum(axis=0) + model.layers[0].epsilon)
             invariants = [s[i], norm]
             if has_moment:
                 t = moment[i] @ w[f"{layer}.mix_moment.weight"].T
                 partner = v[i] @ w[f"{layer}.mix_partner.weight"].T
-                t /= np.sqrt(1 + (t**2).sum(axis=(0, 1)) / 2)
-                partner /= np.sqrt(1 + (partner**2).sum(axis=0))
+                t /= np.sqrt(1 + (t**2).sum(axis=(0, 1)) / 2 / bound**2)
+                partner /= np.sqrt(1 + (partner**2).sum(axis=0) / bound**2)
                 size = np.sqrt((t**2).sum(axis=(0, 1)) / 2 + model.layers[0].epsilon)
                 cubic = np.einsum("ac,abc,bc->c", u, t, partner)
                 invariants += [size, (u * partner).sum(axis=0), cubic]
             a, g, *g_t = np.split(mlp(f"{layer}.gates", np.concatenate(invariants)), n_terms - 1)
             if has_moment:
-                g = 2 * np.tanh(g / 2)
-                v[i] += 2 * np.tanh(g_t[0] / 2) * np.einsum("abc,bc->ac", t, partner)
+                g, g_t = (2 * bound * np.tanh(each / (2 * bound)) for each in (g, g_t[0]))
+                v[i] += g_t * np.einsum("abc,bc->ac", t, partner)
             if f"{layer}.activation_bias" in w:
                 u = u * sigmoid(norm + w[f"{layer}.activation_bias"])  # Eq. 3
             s[i] += a
@@ -119,7 +120,7 @@ def by_the_equations(model, atoms, gamma):
         {"chiral": True, "vector_activation": False},
         {"norm_epsilon": 1.0},
         {"moments": True},
-        {"moments": True, "max_degree": 6},
+        {"moments": True, "max_degree": 6, "feature_bound": 3},
     ],
 )
 @pytest.mark.parametrize("gamma", [0.0, 0.3])

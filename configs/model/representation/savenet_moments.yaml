@@ -7,6 +7,7 @@ defaults:
 n_interactions: auto  # 2 for periodic data, and else 3
 moments: true
 max_degree: auto  # 6 for periodic data, and else 2
+feature_bound: auto  # 3 for periodic data, and else 1
 radial_basis:
   n_rbf: 16
 direction_noise: 0.0

@@ -29,14 +29,14 @@ def apply_moment(moment: Tensor, vectors: Tensor) -> Tensor:
     return torch.stack(rows, dim=1)
 
 
-def saturate(features: Tensor) -> Tensor:
-    """Shorten vectors or moments (n, 3 or 5, C) to a length under 1. Short ones hardly change."""
-    return features * (1 + features.square().sum(dim=1)).rsqrt()[:, None]
+def _saturated(features: Tensor, bound: float) -> Tensor:
+    """Shorten vectors or moments (n, 3 or 5, C) to under `bound`. Short ones hardly change."""
+    return features * (1 + features.square().sum(dim=1) * bound**-2).rsqrt()[:, None]
 
 
-def _bounded(gates: Tensor) -> Tensor:
-    """Return 2 tanh(x / 2), which is near x for small gates."""
-    return 4 * torch.sigmoid(gates) - 2
+def _bounded(gates: Tensor, bound: float) -> Tensor:
+    """Return a tanh that is near the gates where they are small, and under 2 bound."""
+    return bound * (4 * torch.sigmoid(gates * (1 / bound)) - 2)
 
 
 class MomentLayer(Layer):
@@ -49,6 +49,7 @@ class MomentLayer(Layer):
     to a higher power, and an unseen geometry could make the energy explode.
 
     Attributes:
+        bound: the length at which those three saturate.
         mix_moment: the map that mixes the channels of T.
         mix_partner: the map that gives w.
     """
@@ -56,9 +57,16 @@ class MomentLayer(Layer):
     n_terms = 4
 
     def __init__(
-        self, n_channels: int, n_rbf: int, has_activation: bool, dropout: float, epsilon: float
+        self,
+        n_channels: int,
+        n_rbf: int,
+        has_activation: bool,
+        dropout: float,
+        epsilon: float,
+        bound: float,
     ) -> None:
         super().__init__(n_channels, n_rbf, has_activation, dropout, epsilon)
+        self.bound = bound
         self.gates = perceptron(5 * n_channels, n_channels, 3 * n_channels, names=NAMES)
         self.mix_moment = nn.Linear(n_channels, n_channels, bias=False)
         self.mix_partner = nn.Linear(n_channels, n_channels, bias=False)
@@ -72,12 +80,14 @@ class MomentLayer(Layer):
         moment = pairs.sum(directions[:, :, None] * (phi_t * eta_t)[:, None])
         s, v = self.interact(s, v, phis, etas, geometry)
 
-        u, w, t = map(saturate, (self.mix(v), self.mix_partner(v), self.mix_moment(moment)))
+        mixed = self.mix(v), self.mix_partner(v), self.mix_moment(moment)
+        u, w, t = (_saturated(each, self.bound) for each in mixed)
         t_w = apply_moment(t, w)
         norms = [norm(u, self.epsilon), norm(t, self.epsilon)]
         invariants = torch.cat([s, *norms, (u * w).sum(dim=1), (u * t_w).sum(dim=1)], dim=1)
         delta_s, gate_u, gate_t = self.gates(invariants).chunk(3, dim=1)
         if self.activation_bias is not None:
             u = vector_activation(u, self.activation_bias, self.epsilon)
-        delta_v = _bounded(gate_u)[:, None] * u + _bounded(gate_t)[:, None] * t_w
+        gate_u, gate_t = _bounded(gate_u, self.bound), _bounded(gate_t, self.bound)
+        delta_v = gate_u[:, None] * u + gate_t[:, None] * t_w
         return s + delta_s, v + self.drop_vectors(delta_v)

@@ -1,6 +1,8 @@
 """The encoder embeds the atoms, describes their pairs, and applies the layers in turn."""
 
+import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,6 +25,8 @@ _PERIODIC_DEGREE = 6
 # A third layer takes a tenth off a molecule's force error. On crystals it gains 3%, and slows a
 # large simulation by half.
 _MOLECULAR_LAYERS, _PERIODIC_LAYERS = 3, 2
+# Atoms with many neighbours need more room: the molecules' bound adds 6% to silicon's force error.
+_MOLECULAR_BOUND, _PERIODIC_BOUND = 1.0, 3.0
 
 
 class SaVeNet(nn.Module):
@@ -50,6 +54,7 @@ class SaVeNet(nn.Module):
         extra_inputs: Mapping[str, int] | None = None,
         moments: bool = False,
         max_degree: int | str = 2,
+        feature_bound: float | str = _MOLECULAR_BOUND,
     ) -> None:
         """
         Args:
@@ -74,6 +79,8 @@ class SaVeNet(nn.Module):
             moments: whether each layer also sums a moment of rank two, which the paper does not.
             max_degree: above 2, the starting scalars get the neighbours' power spectrum for the
                 degrees from 3 up to this. "auto" is 6 for periodic data, and else 2.
+            feature_bound: with moments, the length at which the atom-wise block saturates vectors
+                and moments. "auto" is 3 for periodic data, and else 1.
         """
         super().__init__()
         for name, value, choices in [
@@ -93,6 +100,10 @@ class SaVeNet(nn.Module):
             raise ValueError(f"vector_dropout is {vector_dropout}, expected 0 or more and under 1")
         if not norm_epsilon > 0:
             raise ValueError(f"norm_epsilon is {norm_epsilon}, expected more than 0")
+        self._adapts_bound = feature_bound == "auto"
+        bound = _MOLECULAR_BOUND if self._adapts_bound else float(feature_bound)
+        if not 0 < bound < math.inf:
+            raise ValueError(f"feature_bound is {feature_bound}, expected a number above 0")
 
         self.n_atom_basis, self.n_interactions = n_atom_basis, n_interactions
         self.frame, self.chiral, self.backend = frame, chiral, backend
@@ -108,7 +119,7 @@ class SaVeNet(nn.Module):
         self.extras = ExtraInputs(n_atom_basis, n_rbf, **extra_inputs or {})
         n_frame = (3 if chiral else 2) + self.extras.n_pair_vectors
         self.frame_map = nn.Linear(n_frame, n_atom_basis, bias=False)  # phi_b, for all layers
-        kind = MomentLayer if moments else Layer
+        kind = partial(MomentLayer, bound=bound) if moments else Layer
         self.layers = nn.ModuleList(
             kind(n_atom_basis, n_rbf, vector_activation, vector_dropout, norm_epsilon)
             for _ in range(n_interactions)
@@ -227,7 +238,7 @@ class SaVeNet(nn.Module):
         return s, phi
 
     def adapt(self, data: DataSummary) -> dict[str, Any]:
-        settled = {}
+        settled: dict[str, Any] = {}
         if self._adapts_degree:
             settled["max_degree"] = _PERIODIC_DEGREE if data.is_periodic else 2
             self.spectrum = self.spectrum if data.is_periodic else None
@@ -235,7 +246,12 @@ class SaVeNet(nn.Module):
             self.n_interactions = _PERIODIC_LAYERS if data.is_periodic else _MOLECULAR_LAYERS
             settled["n_interactions"] = self.n_interactions
             self.layers = self.layers[: self.n_interactions]
-        self._adapts_degree = self._adapts_depth = False
+        if self._adapts_bound:
+            settled["feature_bound"] = _PERIODIC_BOUND if data.is_periodic else _MOLECULAR_BOUND
+            for layer in self.layers:
+                if isinstance(layer, MomentLayer):
+                    layer.bound = settled["feature_bound"]
+        self._adapts_degree = self._adapts_depth = self._adapts_bound = False
         return settled
 
     @property
