@@ -6,12 +6,12 @@ The first part has a thermostat, and the second is at constant energy.
 import ase.io
 import numpy as np
 from ase import units
-from ase.data import covalent_radii
 from ase.md.langevin import Langevin
 from ase.md.velocitydistribution import thermalize_momenta
 from ase.md.verlet import VelocityVerlet
 
 from schnetpack_savenet import SaVeNetCalculator
+from schnetpack_savenet.sampling.dynamics import bonded
 
 STEPS_PER_LOOK = 20
 
@@ -47,8 +47,7 @@ def add_arguments(parser):
 def main(options):
     atoms = ase.io.read(options.structure, 0)
     atoms.calc = SaVeNetCalculator(options.model)
-    radii, rng = covalent_radii[atoms.numbers], np.random.default_rng(0)
-    bonds = np.triu(atoms.get_all_distances() < 1.25 * np.add.outer(radii, radii), 1)
+    bonds, rng = np.triu(bonded(atoms)), np.random.default_rng(0)
     thermalize_momenta(atoms, options.kelvin, rng=rng)
     step, friction = options.step * units.fs, 0.01 / units.fs
     bath = Langevin(

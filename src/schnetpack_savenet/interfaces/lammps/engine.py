@@ -19,7 +19,7 @@ from ...inference.predictor import Predictor
 from .subdomain import Region, Shares, Subdomain
 
 _ENERGY_UNITS = {"metal": 1.0, "real": units.kcal / units.mol}  # in eV; both have lengths in Å
-_MASS_TOLERANCE = 0.5
+_MASS_TOLERANCE = 0.5  # u. A mass this near an element's standard mass counts as that element's.
 
 
 class Model:
