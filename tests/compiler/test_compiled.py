@@ -16,6 +16,7 @@ from toys import CUTOFF, Problem
 from schnetpack_savenet import GradedRBF
 from schnetpack_savenet.compiler import Compiled, OnPairs, Pairs, compiled, cpu, spline, stepwise
 from schnetpack_savenet.compiler.cpu import threads
+from schnetpack_savenet.compiler.graph import Extent
 from schnetpack_savenet.compiler.pairs import one_direction
 
 
@@ -39,6 +40,27 @@ def test_finite_differences(both_ways):
     model = problem.model.double()
     for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
         assert check(lambda *x: problem.run(model, "fused", *x), problem.leaves(), fast_mode=True)
+
+
+def test_the_weights_gradient_through_forces_leaves_out_the_geometrys(monkeypatch):
+    execute, graphs = cpu.execute, []
+
+    def noted(graph, *arguments):
+        graphs.append(graph)
+        return execute(graph, *arguments)
+
+    monkeypatch.setattr(cpu, "execute", noted)
+    problem, gradients = Problem(5, 13, 7), []
+    model, leaves = problem.model.double(), problem.leaves()
+    for backend in ("torch", "fused"):
+        energy = problem.run(model, backend, *leaves)[0].square().sum()
+        [forces] = torch.autograd.grad(energy, leaves[0], create_graph=True)
+        graphs.clear()
+        loss, weights = forces.square().sum(), list(model.parameters())
+        gradients.append(torch.autograd.grad(loss, weights, materialize_grads=True))
+    torch.testing.assert_close(*gradients)
+    extents = {value.size.extent for graph in graphs for value in graph.results}
+    assert Extent.ONE in extents and Extent.PAIRS not in extents
 
 
 @pytest.mark.parametrize("openmp", [True, False])

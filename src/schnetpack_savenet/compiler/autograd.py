@@ -79,8 +79,21 @@ def _wanted(ctx: Any) -> tuple[bool, ...]:
     compute those of all weights, and the pass for the weights those of the geometry. Torch's own
     operators ask the engine, as here.
     """
+    earlier = {node for node, _ in ctx.next_functions if isinstance(node, type(ctx))}
+    idle = {node: _idle_outputs(node.graph, _wanted(node)) for node in earlier}
     inputs = zip(ctx.needs_input_grad[1:], ctx.next_functions, strict=True)
-    return tuple([needed and _will_run(node) for needed, (node, _) in inputs])
+    return tuple(
+        needed and _will_run(node) and output not in idle.get(node, ())
+        for needed, (node, output) in inputs
+    )
+
+
+@once_per_graph
+def _idle_outputs(graph: Graph, wanted: tuple[bool, ...]) -> frozenset[int]:
+    """Return the numbers of the kept values whose gradients would reach no wanted input."""
+    active = dependent(graph, wanted)
+    numbered = enumerate(graph.kept, start=len(graph.results))
+    return frozenset(number for number, value in numbered if value not in active)
 
 
 def _will_run(node: Any) -> bool:
