@@ -20,6 +20,7 @@ from ..potential import Pass
 from ..program import Place, Program
 from . import geometry, schedule
 from .execute import Calls, Layout
+from .packed import with_packed_weights
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Evaluator:
         arguments: Sequence[Argument],
         ghosts: Ghosts | None = None,
     ) -> None:
+        job = with_packed_weights(job)
         trace, n_atoms, like = job.trace, pairs.n_atoms, pairs.vectors
         atoms = schedule.over_atoms(n_atoms, trace.n_channels, ghosts.n_own if ghosts else None)
         loop, order = schedule.over_pairs(

@@ -24,12 +24,25 @@ class Function:
     def source(self) -> str:
         return str(self.builder.module)
 
+    def place(self, array: Any, index: Any) -> Any:
+        return self.builder.gep(array, [I64(index) if isinstance(index, int) else index])
+
     def at(self, array: Any, index: Any) -> Any:
-        index = I64(index) if isinstance(index, int) else index
-        return self.builder.load(self.builder.gep(array, [index]))
+        return self.builder.load(self.place(array, index))
 
     def plus(self, value: Any, number: Any) -> Any:
         return self.builder.add(value, I64(number) if isinstance(number, int) else number)
+
+    def array(self, kind: Any, length: int) -> Any:
+        """Return the address of a new array on the stack."""
+        with self.builder.goto_entry_block():
+            return self.builder.alloca(kind, length)
+
+    def variable(self, value: Any) -> Any:
+        """Return the address of a new variable, which holds `value` from here on."""
+        slot = self.array(value.type, 1)
+        self.builder.store(value, slot)
+        return slot
 
     def call(self, address: Any, *arguments: Any, returns: Any = None) -> Any:
         signature = ir.FunctionType(returns or ir.VoidType(), [each.type for each in arguments])

@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 
 from ...files import atomic_write
 from ..program import Program
-from .codegen import generate
+from .codegen import generate, has_pairs_in_lanes
 
 _LOCK = threading.Lock()
 _ENGINES: list[Any] = []  # They own the machine code.
@@ -25,16 +25,23 @@ _ENGINES: list[Any] = []  # They own the machine code.
 @cache
 def compile_kernel(program: Program, bits: int) -> int:
     """Return the address of the function that `codegen` describes."""
-    return compile_source(lambda lanes: generate(program, bits, lanes), bits, program.n_channels)
+    width = native_lanes(bits) if has_pairs_in_lanes(program) else program.n_channels
+    return compile_source(lambda lanes: generate(program, bits, lanes), bits, width)
+
+
+@cache
+def native_lanes(bits: int) -> int:
+    """Return how many floats the kernels handle at once on this processor."""
+    return (512 if llvm.get_host_cpu_features().get("avx512f") else 256) // bits
 
 
 def compile_source(source_for: Callable[[int], str], bits: int, n_channels: int) -> int:
     """Return the address of `kernel`. `source_for` gives its source for a number of lanes."""
+    lanes = math.gcd(n_channels, native_lanes(bits))
     with _LOCK:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         processor, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-        lanes = math.gcd(n_channels, (512 if features.get("avx512f") else 256) // bits)
         source = source_for(lanes)
         triple = llvm.get_process_triple()
         machine = llvm.Target.from_triple(triple).create_target_machine(

@@ -13,6 +13,7 @@ from ..graph import Extent, Graph, Product, Size, Step, Value
 from ..program import Place, Program, with_bases
 from . import routines, threads
 from .jit import compile_kernel
+from .packed import PackedProduct, packed_product
 
 type Word = tuple[int, int]  # the number of a register, and its factor
 _SHORTEST_ROW = 16  # words, which leaves room for the calls of `geometry`
@@ -115,6 +116,8 @@ class Plan:
         inputs = [self._address[value] if value else _ZERO for value in step.inputs]
         if isinstance(step.operator, Program):
             self._program(step.operator, inputs, step.outputs)
+        elif isinstance(step.operator, PackedProduct):
+            self._packed_product(step.operator, inputs, *step.outputs)
         elif step.operator:
             self._product(step.operator, inputs, *step.outputs)
         else:
@@ -150,6 +153,11 @@ class Plan:
             *(_own(product.sizes[axis]) for axis in (m, n, k)),
             *(a, b, self._address[out]),
         )
+
+    def _packed_product(self, product: Product, inputs: list[Word], out: Value) -> None:
+        sizes = (_own(product.sizes[axis]) for axis in (*product.out, product.left[1]))
+        header = _TASKS, _constant(self._start(out))
+        self._call(packed_product(self._bits), *header, *sizes, *inputs, self._address[out])
 
     def _program(self, program: Program, inputs: list[Word], values: tuple[Value, ...]) -> None:
         targets, based, to_sum = [], [], []

@@ -63,11 +63,7 @@ def product(bits: int) -> int:
 
     def reference(value: Any) -> Any:
         """Fortran takes everything by reference, and has 32-bit integers."""
-        value = builder.trunc(value, I32) if value.type == I64 else value
-        with builder.goto_entry_block():
-            slot = builder.alloca(value.type)
-        builder.store(value, slot)
-        return slot
+        return code.variable(builder.trunc(value, I32) if value.type == I64 else value)
 
     def letter(turned: Any) -> Any:
         return reference(builder.select(turned, *(ir.IntType(8)(ord(each)) for each in "TN")))

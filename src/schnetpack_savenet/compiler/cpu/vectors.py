@@ -1,6 +1,7 @@
 """This writes arithmetic on SIMD vectors as LLVM instructions."""
 
 import math
+from itertools import zip_longest
 from typing import Any
 
 from llvmlite import ir
@@ -29,18 +30,27 @@ class Vectors:
         pointer = self.builder.bitcast(address, self.vector.as_pointer())
         self.builder.store(value, pointer, align=self.bits // 8)
 
+    def add_to(self, address: Any, value: Any) -> None:
+        self.store(self.add(self.load(address), value), address)
+
     def broadcast(self, scalar: Any) -> Any:
         first = self.builder.insert_element(self.constant(0), scalar, I32(0))
-        return self._pick(first, [0] * self.lanes)
+        return self._pick([0] * self.lanes, first, first)
 
-    def total(self, value: Any) -> Any:
-        """Return the sum of the lanes, as a scalar."""
-        half = self.lanes // 2
+    def totals(self, values: list[Any]) -> Any:
+        """Return a vector with the sum of the lanes of each of up to `lanes` values.
+
+        Each round folds two values into one, which keeps half of the lanes for each.
+        """
+        n_values, half = len(values), self.lanes // 2
         while half:
-            low, high = list(range(half)), list(range(half, 2 * half))
-            value = self.add(self._pick(value, low), self._pick(value, high))
+            blocks = (divmod(lane, half) for lane in range(self.lanes))
+            low = [n % 2 * self.lanes + n // 2 * 2 * half + place for n, place in blocks]
+            high = [lane + half for lane in low]
+            twos = zip_longest(values[:half], values[half:], fillvalue=self.vector(ir.Undefined))
+            values = [self.add(self._pick(low, *two), self._pick(high, *two)) for two in twos]
             half //= 2
-        return self.builder.extract_element(value, I32(0))
+        return self._pick(list(range(n_values)), values[0], values[0])
 
     def add(self, a: Any, b: Any) -> Any:
         return self.builder.fadd(a, b, flags=_FLAGS)
@@ -121,5 +131,5 @@ class Vectors:
             total = self.add(self.mul(total, x), self.constant(coefficient))
         return total
 
-    def _pick(self, value: Any, lanes: list[int]) -> Any:
-        return self.builder.shuffle_vector(value, value, ir.VectorType(I32, len(lanes))(lanes))
+    def _pick(self, lanes: list[int], first: Any, second: Any) -> Any:
+        return self.builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
