@@ -99,7 +99,7 @@ def measure(job, options):
                 work | settings,
                 python,
                 tuned=name in PEERS,
-                weighed=name in WEIGHED,
+                weighed=name in WEIGHED and bool(job.batch_size),  # `scaling` weighs dynamics.
             )
         results = race(contestants, options.rounds)
     n_atoms = sum(map(len, frames)) * (job.batch_size or 1) / len(frames)
@@ -125,7 +125,7 @@ def table(jobs):
 
     def memory(measured):
         results = [measured["results"].get(name) for name in WEIGHED]
-        return " / ".join(f"{each['memory'] / 1e6:.0f}" if each else "-" for each in results)
+        return " / ".join(f"{x['memory'] / 1e6:.0f}" for x in results if x and x["memory"])
 
     columns = list(jobs.values())
     return [

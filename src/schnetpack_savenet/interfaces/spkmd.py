@@ -65,7 +65,8 @@ class SaVeNetMDCalculator(MDCalculator):
         )
         self.predictor = load_model(model_file, device, dtype, extrapolate=extrapolate)
         self._given = State(total_charge, spin_multiplicity).as_info()
-        self._file = molecule_file
+        self._frames: list[Atoms] = []
+        self._contents: list[object] = []  # what those frames were made from
         self._starts = _read_starts(molecule_file) if molecule_file else []
         charges = self.predictor.description.conditions[CHARGE]
         if len(charges) > 1 and total_charge is None and not molecule_file:
@@ -75,17 +76,31 @@ class SaVeNetMDCalculator(MDCalculator):
             )
 
     def calculate(self, system: Any) -> None:
-        frames = system.get_ase_atoms()  # replica by replica
-        for atoms, start in zip(frames, cycle(self._starts), strict=False):
-            atoms.info = start.info
-        for atoms in frames:
-            atoms.info = atoms.info | self._given
-        results = self.predictor.predict(frames, self.required_properties)
-        for name, tensor in as_tensors(
-            results, self.required_properties, self.predictor.per_atom
-        ).items():
+        results = self.predictor.predict(self._frames_of(system), self.required_properties)
+        tensors = as_tensors(results, self.required_properties, self.predictor.per_atom)
+        for name, tensor in tensors.items():
             self.results[name] = tensor.to(system.positions).contiguous()
         self._update_system(system)
+
+    def _frames_of(self, system: Any) -> list[Atoms]:
+        """Return the molecules, replica by replica. To make them anew takes as long as a step."""
+        lasting = system.n_atoms, system.atom_types, system.pbc
+        contents = [system.n_replicas, *(each.numpy(force=True).tobytes() for each in lasting)]
+        if contents != self._contents:
+            self._frames, self._contents = system.get_ase_atoms(), contents
+            for atoms, start in zip(self._frames, cycle(self._starts), strict=False):
+                atoms.info = start.info
+            for atoms in self._frames:
+                atoms.info = atoms.info | self._given
+        positions, cells = (
+            np.divide(each.numpy(force=True), self.position_conversion, dtype=np.float64)
+            for each in (system.positions, system.cells)
+        )
+        positions, first = positions.reshape(-1, 3), 0
+        for atoms, cell in zip(self._frames, cells.reshape(-1, 3, 3), strict=True):
+            atoms.positions[:], atoms.cell[:] = positions[first : first + len(atoms)], cell
+            first += len(atoms)
+        return self._frames
 
 
 def _read_starts(path: str) -> list[Atoms]:
