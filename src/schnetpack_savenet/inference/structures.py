@@ -22,9 +22,9 @@ _PAIRS = properties.idx_i, properties.idx_j, properties.offsets
 
 
 @lru_cache(maxsize=1)  # A simulation asks for the same in every step.
-def _lasting(makeup: tuple[Any, ...]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def _lasting(composition: tuple[Any, ...]) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Return the arrays that stay as the atoms move, and each atom's share of the mass."""
-    packed_numbers, packed_pbc, *conditions = makeup
+    packed_numbers, packed_pbc, *conditions = composition
     numbers = np.frombuffer(packed_numbers, np.int64)
     arrays = {name: np.array([value], np.float64) for name, value in conditions}
     arrays |= {
@@ -43,7 +43,9 @@ class Structure:
     arrays: dict[str, np.ndarray]
     center: np.ndarray  # of mass, with the standard masses that training uses, in Å
     volume: float  # of the cell, or 0
-    makeup: Hashable = None  # stands for the elements, the periodic directions, charge and spin
+    composition: Hashable = (
+        None  # stands for the elements, the periodic directions, charge and spin
+    )
 
     @classmethod
     def of(cls, atoms: Atoms, distance_unit: str, conditions: Mapping[str, float]) -> "Structure":
@@ -52,8 +54,8 @@ class Structure:
         `conditions` are the total charge and, if the model knows any, the multiplicity.
         """
         numbers = atoms.numbers.astype(np.int64, copy=False)
-        makeup = numbers.tobytes(), atoms.pbc.tobytes(), *conditions.items()
-        lasting, weights = _lasting(makeup)
+        composition = numbers.tobytes(), atoms.pbc.tobytes(), *conditions.items()
+        lasting, weights = _lasting(composition)
         scale = conversion("Ang", distance_unit)
         center = weights.dot(atoms.positions)
         positions, cell = atoms.positions - center, atoms.cell.array * scale
@@ -61,7 +63,7 @@ class Structure:
             positions *= scale
         arrays = {**lasting, properties.R: positions, properties.cell: cell[None]}
         volume = abs(float(np.linalg.det(cell))) if np.count_nonzero(cell) else 0.0
-        return cls(arrays, center, 0.0 if volume <= 1e-12 else volume, makeup)
+        return cls(arrays, center, 0.0 if volume <= 1e-12 else volume, composition)
 
     def with_pairs(self, finder: PairFinder) -> "Structure":
         """Return the structure with its neighbour list."""
@@ -93,7 +95,7 @@ class Structure:
     @property
     def identity(self) -> Hashable:
         """This is all that a simulation leaves as it is."""
-        return self.has_volume, self.makeup
+        return self.has_volume, self.composition
 
     @property
     def n_atoms(self) -> int:

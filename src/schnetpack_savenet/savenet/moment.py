@@ -45,11 +45,11 @@ class MomentLayer(Layer):
     The atom-wise block gets the invariants |T|, u.w and u.T w too, and adds a gated T w to the
     vectors. There u and w are two mixes of the vectors' channels.
 
-    All three are saturated, and the gates are bounded. Otherwise each layer would raise features
+    T, u and w are saturated, and the gates are bounded. Otherwise each layer would raise features
     to a higher power, and an unseen geometry could make the energy explode.
 
     Attributes:
-        bound: the length at which those three saturate.
+        bound: the length at which T, u and w saturate.
         mix_moment: the map that mixes the channels of T.
         mix_partner: the map that gives w.
     """

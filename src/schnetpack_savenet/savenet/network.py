@@ -20,13 +20,13 @@ from .layer import NORM_EPSILON, Geometry, Layer
 from .moment import MomentLayer
 from .noise import NOISY_SHARE, DirectionNoise
 
-# This degree lowers the force error of a bcc metal by a fifth. A molecule gains nothing by it.
-_PERIODIC_DEGREE = 6
-# A third layer takes a tenth off a molecule's force error. On crystals it gains 3%, and slows a
-# large simulation by half.
-_MOLECULAR_LAYERS, _PERIODIC_LAYERS = 3, 2
-# Atoms with many neighbours need more room: the molecules' bound adds 6% to silicon's force error.
-_MOLECULAR_BOUND, _PERIODIC_BOUND = 1.0, 3.0
+# The data settle "auto" as one of these. Until then, the network has the parts of both.
+# - A third layer takes a tenth off a molecule's force error. On crystals it gains 3%, and slows a
+#   large simulation by half.
+# - Degree 6 lowers the force error of a bcc metal by a fifth. A molecule gains nothing by it.
+# - Atoms with many neighbours need more room: a bound of 1 adds 6% to silicon's force error.
+_MOLECULAR: dict[str, Any] = {"n_interactions": 3, "max_degree": 2, "feature_bound": 1.0}
+_PERIODIC: dict[str, Any] = {"n_interactions": 2, "max_degree": 6, "feature_bound": 3.0}
 
 
 class SaVeNet(nn.Module):
@@ -54,7 +54,7 @@ class SaVeNet(nn.Module):
         extra_inputs: Mapping[str, int] | None = None,
         moments: bool = False,
         max_degree: int | str = 2,
-        feature_bound: float | str = _MOLECULAR_BOUND,
+        feature_bound: float | str = 1.0,
     ) -> None:
         """
         Args:
@@ -89,8 +89,11 @@ class SaVeNet(nn.Module):
         ]:
             if value not in choices:
                 raise ValueError(f"{name} is {value!r}, expected one of {', '.join(choices)}")
-        self._adapts_depth = n_interactions == "auto"
-        n_interactions = _MOLECULAR_LAYERS if self._adapts_depth else int(n_interactions)
+        given = dict(zip(_MOLECULAR, (n_interactions, max_degree, feature_bound), strict=True))
+        self._unsettled = [name for name, value in given.items() if value == "auto"]
+        largest = {name: max(_MOLECULAR[name], _PERIODIC[name]) for name in self._unsettled}
+        depth, degree, bound = (given | largest).values()
+        n_interactions, degree, bound = int(depth), int(degree), float(bound)
         if n_atom_basis < 1 or n_interactions < 1:
             raise ValueError(
                 f"n_atom_basis ({n_atom_basis}) and n_interactions ({n_interactions}) "
@@ -100,8 +103,6 @@ class SaVeNet(nn.Module):
             raise ValueError(f"vector_dropout is {vector_dropout}, expected 0 or more and under 1")
         if not norm_epsilon > 0:
             raise ValueError(f"norm_epsilon is {norm_epsilon}, expected more than 0")
-        self._adapts_bound = feature_bound == "auto"
-        bound = _MOLECULAR_BOUND if self._adapts_bound else float(feature_bound)
         if not 0 < bound < math.inf:
             raise ValueError(f"feature_bound is {feature_bound}, expected a number above 0")
 
@@ -125,8 +126,7 @@ class SaVeNet(nn.Module):
             for _ in range(n_interactions)
         )
         self.spectrum = None
-        self._adapts_degree = max_degree == "auto"
-        if degrees := range(3, 1 + (_PERIODIC_DEGREE if self._adapts_degree else int(max_degree))):
+        if degrees := range(3, degree + 1):
             self.spectrum = PowerSpectrum(n_atom_basis, n_rbf, degrees, norm_epsilon)
         outside = "embedding", "electronic_embeddings", "direction_noise"
         self._compiled_encode = Compiled(self.encode, untraced=outside)
@@ -238,20 +238,15 @@ class SaVeNet(nn.Module):
         return s, phi
 
     def adapt(self, data: DataSummary) -> dict[str, Any]:
-        settled: dict[str, Any] = {}
-        if self._adapts_degree:
-            settled["max_degree"] = _PERIODIC_DEGREE if data.is_periodic else 2
-            self.spectrum = self.spectrum if data.is_periodic else None
-        if self._adapts_depth:
-            self.n_interactions = _PERIODIC_LAYERS if data.is_periodic else _MOLECULAR_LAYERS
-            settled["n_interactions"] = self.n_interactions
-            self.layers = self.layers[: self.n_interactions]
-        if self._adapts_bound:
-            settled["feature_bound"] = _PERIODIC_BOUND if data.is_periodic else _MOLECULAR_BOUND
-            for layer in self.layers:
-                if isinstance(layer, MomentLayer):
-                    layer.bound = settled["feature_bound"]
-        self._adapts_degree = self._adapts_depth = self._adapts_bound = False
+        values = _PERIODIC if data.is_periodic else _MOLECULAR
+        settled, self._unsettled = {name: values[name] for name in self._unsettled}, []
+        if "max_degree" in settled and not data.is_periodic:
+            self.spectrum = None
+        self.n_interactions = settled.get("n_interactions", self.n_interactions)
+        self.layers = self.layers[: self.n_interactions]
+        for layer in self.layers:
+            if isinstance(layer, MomentLayer):
+                layer.bound = settled.get("feature_bound", layer.bound)
         return settled
 
     @property
