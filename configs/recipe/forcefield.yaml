@@ -9,11 +9,11 @@ defaults:
 globals:
   lr: null  # A number replaces the rates of all stages.
 
-# Deeper networks diverge at the rate that suits three layers.
+# Deeper networks diverge at the rate that suits three layers, and keep the rates of `fast`.
 lr_by_layers: {auto: 8e-3, "1": 8e-3, "2": 8e-3, "3": 8e-3}
 
 data:
-  batch_size: null
+  batch_size: null  # `atoms_per_batch` then decides.
 
 trainer:
   default_length:

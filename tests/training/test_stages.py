@@ -52,6 +52,14 @@ def test_a_teacher_gets_the_time_that_the_users_labels_do_not_need(epoch, teache
     assert stages.settings == {"lr": pytest.approx(1.6e-3), "weight_decay": 0.02}
 
 
+def test_the_time_for_compiling_does_not_stretch_a_cycle():
+    stages = Stages(8e-3, 0.05, 0.2, 0.02)
+    stages.start(Clock(0, 0, math.inf, 1500), 50, 50, has_teacher=False, has_parent=False)
+    for step in range(2001):  # With accumulated gradients, the first batch ends at step 0.
+        stages.after_step(clock := Clock(step, 200 + step * STEP, math.inf, 1500))
+    assert stages.is_at_an_end(clock)
+
+
 @pytest.mark.parametrize("seconds", [900, 7200])
 def test_another_length_in_the_teachers_stage_is_shared_out_anew(seconds):
     stages = Stages(8e-3, 0.05, 0.2, 0.02)

@@ -1,5 +1,7 @@
 """A force field for molecules learns from a teacher first."""
 
+from types import SimpleNamespace
+
 import ase.io
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from tblite.ase import TBLite
 
 from schnetpack_savenet import load_model
 from schnetpack_savenet.sampling.calculators import Labeller
-from schnetpack_savenet.sampling.trajectories import explore, explore_many
+from schnetpack_savenet.sampling.trajectories import Labelled, explore, explore_many
 from schnetpack_savenet.training import teacher
 
 JOB = ["experiment=forcefield", "data.batch_size=4"]
@@ -40,6 +42,14 @@ class InHartree(EMT):
     def calculate(self, *arguments):
         super().calculate(*arguments)
         self.results = {name: value / units.Hartree for name, value in self.results.items()}
+
+
+class Slow(EMT):
+    now = 0.0
+
+    def calculate(self, *arguments):
+        Slow.now += 20
+        super().calculate(*arguments)
 
 
 def record(run):
@@ -143,6 +153,58 @@ def test_it_steps_aside_without_tblite(runs, few_waters, monkeypatch, caplog):
     assert "tblite is not installed" in caplog.text
 
 
+def test_xtb_that_fails_says_why(runs, few_waters, monkeypatch, caplog):
+    monkeypatch.setattr(TBLite, "calculate", Broken.calculate)
+    runs.here("broken_xtb", *few_waters, "trainer.max_steps=4")
+    assert "it fails: no licence" in caplog.text
+
+
+def test_a_slow_teacher_leaves_the_time_to_the_users_labels(runs, few_waters, monkeypatch, caplog):
+    monkeypatch.setattr(teacher, "time", SimpleNamespace(monotonic=lambda: Slow.now))
+    lengths = "trainer.max_steps=4", "trainer.max_time=00:00:25:00"
+    run = runs.here("slow_teacher", *few_waters, *lengths, f"task.teacher={__name__}:Slow")
+    assert "at 20 s a label" in caplog.text and record(run)["teacher"] is None
+    assert Slow.now == 40
+
+
+def test_its_energies_lose_the_offsets_that_the_users_do(runs, few_waters, monkeypatch):
+    batch, energies = teacher.Teacher.batch, []
+
+    def noted(*arguments):
+        energies.append((found := batch(*arguments))["energy"])
+        return found
+
+    monkeypatch.setattr(teacher.Teacher, "batch", noted)
+    spk, ours = "_target_:schnetpack", "_target_:schnetpack_savenet"
+    runs.here(
+        "stock_head",
+        *few_waters,
+        "trainer.max_steps=4",
+        f"model.output_modules=[{{{spk}.atomistic.Atomwise,output_key:energy,"
+        f"n_in:${{model.representation.n_atom_basis}}}},{{{ours}.ForceHead}}]",
+        f"data.transforms=[{{{spk}.transform.RemoveOffsets,property:energy,remove_mean:true}},"
+        f"{{{ours}.NeighborList,cutoff:5.0}}]",
+        f"++model.postprocessors=[{{{spk}.transform.AddOffsets,property:energy,add_mean:true}}]",
+    )
+    assert torch.cat(energies).abs().max() < 10  # The labels are near -2,000 eV.
+
+
+def test_a_lost_file_of_trajectories_is_made_again_in_its_place(tmp_path):
+    store = teacher.Store(tmp_path)
+    twos = {n: [Labelled(*np.zeros((3, 1)), n + k) for k in range(2)] for n in (0, 2, 4)}
+    for first in (0, 4):
+        store.write(first, twos[first])
+    assert store.size()[0] == 2
+    for _ in ("one rank", "another"):
+        store.write(2, twos[2])
+    assert [each.first_energy for each in store.read()] == list(range(6))
+
+
+def test_a_bond_that_is_long_already_is_not_pulled():
+    dimer = Atoms("Cs2", [(0, 0, 0), (0, 0, 4.65)])
+    assert len(explore(Labeller("xtb", "."), dimer, [0], n_frames=2).energies) == 2
+
+
 def test_fine_tuning_has_no_teacher_unless_asked_and_a_lower_rate(runs, few_waters, water_run):
     job = *few_waters, "trainer.max_steps=20", "task.pretrained=runs/water"
     plain = runs.here("tuned_plain", *job)
@@ -175,10 +237,10 @@ def test_a_teacher_that_was_asked_for_and_cannot_teach_stops_the_run(
 def test_a_killed_run_resumes_in_any_stage_to_the_same_weights(runs, few_waters, monkeypatch):
     job = *few_waters, "trainer.max_steps=600", "trainer.check_val_every_n_epoch=10"
     whole = runs.here("whole", *job)
-    append, batch, n_labelled = teacher.Store.append, teacher.Teacher.batch, []
+    write, batch, n_labelled = teacher.Store.write, teacher.Teacher.batch, []
 
-    def append_and_die(store, trajectories):
-        append(store, trajectories)
+    def write_and_die(store, first, trajectories):
+        write(store, first, trajectories)
         n_labelled.append(len(trajectories))
         if len(n_labelled) == 1:
             raise OSError("killed")
@@ -189,7 +251,7 @@ def test_a_killed_run_resumes_in_any_stage_to_the_same_weights(runs, few_waters,
             raise OSError("killed")
         return batch(self, number, *ranks)
 
-    monkeypatch.setattr(teacher.Store, "append", append_and_die)
+    monkeypatch.setattr(teacher.Store, "write", write_and_die)
     monkeypatch.setattr(teacher.Teacher, "batch", die_at_a_batch)
     for _ in ("while labelling", "while learning from the teacher"):
         with pytest.raises(OSError, match="killed"):

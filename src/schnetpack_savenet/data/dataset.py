@@ -159,9 +159,13 @@ class Partition(Dataset[Batch]):
             return batch | {FILLER: torch.ones(1, dtype=torch.bool)}
         if self.stages.per_structure:
             return dict(_atoms_collate_fn([self[index] for index in indices]))
-        batch = self._with_labels(self.cache.batch(self.rows[indices]))
+        return self.without_offsets(self._with_labels(self.cache.batch(self.rows[indices])))
+
+    def without_offsets(self, batch: Batch) -> Batch:
+        """Apply each `RemoveOffsets` of the transforms to the batch, if that has its label."""
         for settings in self.stages.offsets:
-            remove_offsets(settings, batch)
+            if settings._property in batch:
+                remove_offsets(settings, batch)
         return batch
 
     def scan(self, keys: Collection[str]) -> Iterator[Batch]:

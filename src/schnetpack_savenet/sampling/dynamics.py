@@ -1,8 +1,8 @@
 """These dynamics serve only to sample, so their masses are chosen to cover ground in few steps.
 
-The distribution of the positions does not depend on the masses. A molecule gets a matrix of them
-that resembles its Hessian, so that its soft motions need not wait for its bonds' vibrations. The
-distances in a flexible molecule then change twice as fast as with equal masses.
+A molecule gets a matrix of masses that resembles its Hessian, so that its soft motions need not
+wait for its bonds' vibrations. The distances in a flexible molecule then change twice as fast as
+with equal masses. The matrix follows the positions, so their distribution is only near Boltzmann's.
 """
 
 from collections.abc import Callable, Iterator
@@ -54,9 +54,9 @@ def wander(atoms: Atoms, temperature: float, rng: np.random.Generator) -> Iterat
     mobility_at = _by_stiffness if is_one_molecule else _by_equal_masses
     # These are the momenta divided by the root of the masses, half a step before the positions.
     momenta = rng.normal(0, spread, shape)
-    momenta -= mobility_at(atoms)(atoms.get_forces()) / 2
+    mobility = mobility_at(atoms)
+    momenta -= mobility(atoms.get_forces()) / 2
     while True:
-        mobility = mobility_at(atoms)
         kicked = momenta + mobility(atoms.get_forces())
         momenta = kept * kicked + np.sqrt(1 - kept**2) * rng.normal(0, spread, shape)
         mean = (kicked + momenta) / 2  # The bath acts in the step's middle, as in BAOAB.
@@ -64,6 +64,7 @@ def wander(atoms: Atoms, temperature: float, rng: np.random.Generator) -> Iterat
         middle = Atoms(atoms.numbers, atoms.positions + mobility(mean) / 2)
         atoms.positions += mobility_at(middle)(mean)
         yield
+        mobility = mobility_at(atoms)
 
 
 def _by_equal_masses(atoms: Atoms) -> Mobility:

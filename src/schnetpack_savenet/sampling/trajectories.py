@@ -92,6 +92,8 @@ def _pull_an_atom(molecule: Atoms, rng: np.random.Generator) -> Atoms | None:
     end = rng.choice(ends)
     partner = bonds[end].argmax()
     shortest = 1.2 * molecule.get_distance(end, partner)
+    if shortest >= _FARTHEST_PULL:
+        return None
     length = np.exp(rng.uniform(np.log(shortest), np.log(_FARTHEST_PULL)))
     pulled = molecule.copy()
     pulled.set_distance(partner, end, length, fix=0)

@@ -109,7 +109,7 @@ class Curriculum:
             obstacle = "the run's length leaves it no share"
         else:
             with _first_rank_alone(trainer):
-                if trainer.is_global_zero and not (obstacle := teacher.obstacle()):
+                if trainer.is_global_zero and not (obstacle := teacher.obstacle(clock.max_seconds)):
                     n_batches = n_steps * trainer.accumulate_grad_batches * trainer.world_size
                     n_trajectories = teacher.label(n_batches, clock.max_seconds)
         obstacle, self._n_trajectories = trainer.strategy.broadcast((obstacle, n_trajectories))
@@ -135,10 +135,9 @@ class Curriculum:
         """Return the teacher's next batch in its stage, and else the user's `own`."""
         if self._teacher is None or not self.stages.is_taught:
             return own
-        per_step, in_epoch = (
-            trainer.accumulate_grad_batches,
-            trainer.fit_loop.epoch_loop.batch_idx + 1,
-        )
+        # A step may sum several batches. Lightning has not counted the present one yet.
+        per_step = trainer.accumulate_grad_batches
+        in_epoch = trainer.fit_loop.epoch_loop.batch_idx + 1
         number = trainer.global_step * per_step + in_epoch % per_step
         batch = self._teacher.batch(number, trainer.global_rank, trainer.world_size)
         absent = set(comparison.targets.values()) - batch.keys()

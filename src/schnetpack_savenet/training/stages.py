@@ -11,6 +11,7 @@ from typing import Any
 
 from .schedule import Clock
 
+TEACHER_BATCH_FACTOR = 2  # Its batches are this many times the user's, as it has frames to spare.
 _MIN_TEACHER_SHARE = 0.7  # of a run, with the labelling
 _TUNING_EPOCHS = 120  # The user's labels get the time of so many epochs at the teacher's pace.
 _FIRST_CYCLE_EPOCHS, _FIRST_CYCLE_STEPS = 30, 2000  # It has at least both.
@@ -28,6 +29,9 @@ class _Stage:
     last_second: float = math.inf
     is_taught: bool = False
     is_settled: bool = False  # whether its end has been fitted to the speed of the machine
+    # The speed is measured from here on, since the first step also compiles the kernels.
+    timed_step: int = 0
+    timed_second: float = 0.0
 
     def progress(self, clock: Clock, steps_ahead: float = 0.0) -> float:
         n_steps = min(self.last_step, clock.max_steps) - self.first_step
@@ -148,13 +152,15 @@ class Stages:
     def after_step(self, clock: Clock) -> None:
         """Fit the stage's end to the speed so far, and leave the teacher when its time is up."""
         state, stage = self._state, self._state.stage
-        if not stage.is_settled and stage.progress(clock) >= 0.1:
+        if clock.step <= stage.first_step + 1:
+            stage.timed_step, stage.timed_second = clock.step, clock.seconds
+        elif not stage.is_settled and stage.progress(clock) >= 0.1:
             self._settle(clock)
         if stage.is_taught and stage.progress(clock) >= 1:
             state.n_finished += 1
             state.is_pretrained = state.was_taught = True
-            # The user's batches are half the teacher's, so twice as many fit into the time.
-            self._begin(clock, 2 * _TUNING_EPOCHS * self._epoch)
+            # The user's batches are smaller than the teacher's, so more of them fit into the time.
+            self._begin(clock, TEACHER_BATCH_FACTOR * _TUNING_EPOCHS * self._epoch)
 
     def is_at_an_end(self, clock: Clock) -> bool:
         """Say whether a stage on the user's labels has just finished its schedule."""
@@ -188,7 +194,7 @@ class Stages:
         stage.is_settled = True
         if not math.isinf(clock.max_steps) or math.isinf(clock.max_seconds):
             return
-        seconds_per_step = (clock.seconds - stage.first_second) / (clock.step - stage.first_step)
+        seconds_per_step = (clock.seconds - stage.timed_second) / (clock.step - stage.timed_step)
         if stage.is_taught:  # It gets all the time that the user's labels do not need.
             tuning = _TUNING_EPOCHS * self._epoch * seconds_per_step
             stage.last_second = max(stage.last_second, clock.max_seconds - tuning)

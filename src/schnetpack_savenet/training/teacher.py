@@ -33,6 +33,7 @@ from ..sampling.calculators import Labeller
 from ..sampling.store import Store
 from ..sampling.trajectories import FRAMES_PER_TRAJECTORY, explore_many, label
 from ..units import to_ase
+from .stages import TEACHER_BATCH_FACTOR
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,6 @@ _EPOCHS = 8  # With a length in steps, each frame is seen about this often.
 _LABELLING_SHARE = 0.15  # of a length that is a time
 _N_PROBES = 12
 _MAX_DEVIATION = 0.75  # of the teacher's forces from the user's, relative to those
-_BATCH_FACTOR = 2  # Its batches are this many times the user's, since it has frames to spare.
 _MAX_WORKERS = 32
 _FRAMES_FOR_WORKERS = 1000  # For fewer, starting other processes does not pay.
 
@@ -67,18 +67,41 @@ class Teacher:
         """This is what the model's description says of the teacher."""
         return {"name": self.labeller.title, "n_frames": len(self._frames)}
 
-    def obstacle(self) -> str | None:
-        """Say why this teacher should not teach on this data, if it should not."""
+    def obstacle(self, seconds: float) -> str | None:
+        """Say why this teacher should not teach on this data in a run of that time, if so."""
         n_frames = len(self._data.train_dataset)
         if properties.forces not in self._description.units:
-            return "the data have no forces"
+            return "the run trains on no forces"
         if self.labeller.is_xtb and n_frames > _MAX_OWN_FRAMES:
             return f"the data have over {_MAX_OWN_FRAMES:,} frames of their own"
         if self.labeller.is_xtb and len(self._starts) < 0.9 * n_frames:
             return f"it is for molecules of up to {_MAX_ATOMS} atoms, without a periodic cell"
         if reason := self.labeller.obstacle(max(self._description.elements)):
             return reason
-        deviation = self._deviation()
+        return self._obstacle_in_probes(seconds)
+
+    def _obstacle_in_probes(self, seconds: float) -> str | None:
+        """Label a few of the user's frames, and judge the teacher's speed and its forces."""
+        squared_error, squared_size, errors, durations = 0.0, 0.0, [], []
+        for row in self._starts[:_N_PROBES]:
+            (atoms, _, forces), start = self._own(row), time.monotonic()
+            try:
+                _, taught = label(self.labeller, atoms)
+            except Exception as error:  # A calculator fails in any way.
+                errors.append(one_line(error))
+                continue
+            squared_error += np.nansum((taught - forces) ** 2)
+            squared_size += np.nansum(forces**2)
+            durations.append(time.monotonic() - start)
+            # The first call may load a model, so it does not count alone.
+            if len(durations) > 1 and min(durations) * FRAMES_PER_TRAJECTORY > seconds / 2:
+                return f"at {min(durations):.2g} s a label, a trajectory takes over half of the run"
+        if not durations and self.labeller.is_xtb:
+            return f"it fails: {errors[0]}"
+        if not durations:
+            raise ValueError(f"the teacher {self.labeller.title} fails: {errors[0]}")
+
+        deviation = math.sqrt(squared_error / squared_size) if squared_size else math.inf
         if deviation < _MAX_DEVIATION:
             return None
         if self.labeller.is_xtb:
@@ -139,7 +162,7 @@ class Teacher:
         labels = {"energy": np.array(energies), "forces": np.concatenate(forces)}
         for name, values in labels.items():
             batch[name] = torch.from_numpy(values / to_ase(self._description.units.get(name)))
-        return batch
+        return self._data.train_dataset.without_offsets(batch)
 
     def structures(self) -> Iterator[Batch]:
         """Yield all its frames once, without labels and with the vectors of their pairs."""
@@ -156,7 +179,7 @@ class Teacher:
 
     @property
     def _batch_size(self) -> int:
-        return _BATCH_FACTOR * int(self._data.source.batch_size)
+        return TEACHER_BATCH_FACTOR * int(self._data.source.batch_size)
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -180,22 +203,6 @@ class Teacher:
         forces = stored["forces"].numpy() * to_ase(units["forces"])
         return self._data.database.atoms_of(stored), energy, forces
 
-    def _deviation(self) -> float:
-        """Return how far its forces are from the user's on a few frames, relative to their size."""
-        squared_error, squared_size, errors = 0.0, 0.0, []
-        for row in self._starts[:_N_PROBES]:
-            atoms, _, forces = self._own(row)
-            try:
-                _, taught = label(self.labeller, atoms)
-            except Exception as error:  # A calculator fails in any way.
-                errors.append(error)
-                continue
-            squared_error += np.nansum((taught - forces) ** 2)
-            squared_size += np.nansum(forces**2)
-        if len(errors) == len(self._starts[:_N_PROBES]) and not self.labeller.is_xtb:
-            raise ValueError(f"the teacher {self.labeller.title} fails: {one_line(errors[0])}")
-        return math.sqrt(squared_error / squared_size) if squared_size else math.inf
-
     @cached_property
     def _store(self) -> Store:
         rows = self._data.train_dataset.rows
@@ -207,13 +214,14 @@ class Teacher:
         first, seconds_spent = self._store.size()
         if first >= n_trajectories:
             return n_trajectories
+        numbers = count(first)
 
         def is_wanted(number: int) -> bool:
             has_time = time.monotonic() + seconds_spent < deadline
             return number < n_trajectories and (has_time or number == 0)
 
         def jobs() -> Iterator[tuple[Atoms, list[int], int]]:
-            for number in takewhile(is_wanted, count(first)):
+            for number in takewhile(is_wanted, numbers):
                 atoms = self._own(self._start_of(number))[0]
                 yield atoms, [self._data.seed, number], FRAMES_PER_TRAJECTORY
 
@@ -226,8 +234,9 @@ class Teacher:
         title = f"Labelling with {self.labeller.title}"
         bar = tqdm(done, title, total, initial=first, unit=" trajectories", disable=None)
         for trajectories in batched(bar, 8 * n_workers):
-            self._store.append(trajectories)
-        return self._store.size()[0]
+            self._store.write(first, trajectories)
+            first += len(trajectories)
+        return first
 
 
 def remove_labels() -> None:
