@@ -41,6 +41,7 @@ from .training.callbacks import WeightAverage as WeightAverage
 from .training.muon import Muon as Muon
 from .training.run_folder import RunFolder as RunFolder
 from .training.schedule import WarmupDecay as WarmupDecay
+from .training.soap import Soap as Soap
 from .training.targets import Target as Target
 from .training.task import Task as Task
 from .training.trainer import Trainer as Trainer

@@ -14,7 +14,7 @@ from models import batch_of, rattled
 from schnetpack.nn import BesselRBF
 from toys import Problem
 
-from schnetpack_savenet import ForceHead, Muon, Target
+from schnetpack_savenet import ForceHead, Muon, Soap, Target
 from schnetpack_savenet.compiler import spline
 from schnetpack_savenet.compiler.gpu import checked, launch
 from schnetpack_savenet.inference.structures import cast_batch
@@ -72,6 +72,7 @@ def test_a_training_step_never_reads_a_value(kernels):
         (name, p) for name, p in model.named_parameters() if "mix" in name and p.numel() > 999
     ]
     Muon(hidden).step()
+    Soap(hidden).step()
     assert all(p.grad.is_meta for _, p in hidden)
     assert len(kernels) > 10
 

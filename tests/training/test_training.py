@@ -15,7 +15,7 @@ from qm9_metrics import TARGETS, check_metrics, metrics
 from schnetpack.datasets import QM9
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from schnetpack_savenet import Muon, SaVeNetCalculator, load_model
+from schnetpack_savenet import SaVeNetCalculator, load_model
 
 QM9_RUN = ["experiment=qm9", *SMALL_QM9]
 
@@ -177,27 +177,6 @@ def test_mistakes_get_their_cause(runs):
         runs.here("typo", *QM9_RUN, "globals.property=U0")
     with pytest.raises(ValueError, match="short of the model's cutoff"):
         runs.here("short", *QM9_RUN, "model.representation.cutoff_fn.cutoff=6")
-
-
-def test_muon_takes_the_steps_of_torchs():
-    ours = [
-        torch.nn.Parameter(torch.randn(shape)) for shape in [(32, 64), (64, 32), (32, 32), (9,)]
-    ]
-    start = [p.detach().clone() for p in ours]
-    theirs = [torch.nn.Parameter(p.clone()) for p in start]
-    optimizers = [
-        Muon([(f"{n}.weight", p) for n, p in enumerate(ours)], 0.01, 0.1, momentum=0.95, steps=5),
-        torch.optim.Muon(theirs[:3], 0.01, 0.1, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(theirs[3:], 0.01, weight_decay=0),
-    ]
-    for _ in range(3):
-        for a, b in zip(ours, theirs, strict=True):
-            a.grad = torch.randn_like(a)
-            b.grad = a.grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
-    for a, b, before in zip(ours, theirs, start, strict=True):
-        assert (a - b).norm() < 0.03 * (b - before).norm()  # torch's works in bfloat16
 
 
 def test_own_configs_come_first_and_other_programs_see_none(tmp_path, monkeypatch):

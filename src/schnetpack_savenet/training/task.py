@@ -35,7 +35,7 @@ from .electronic import add_embeddings, embedded
 from .fine_tuning import Pretrained
 from .finished import FinishedTask, write_model_files
 from .losses import Losses, touching
-from .muon import Muon
+from .matrices import MatrixOptimizer
 from .properties import add_heads
 from .replay import ReplayedModel
 from .reports import LearningCurve, TestErrors
@@ -318,7 +318,7 @@ class Task(AtomisticTask):
         return {name: defaults.get(name) if value is None else value for name, value in given}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        named = issubclass(self.optimizer_cls, Muon)
+        named = issubclass(self.optimizer_cls, MatrixOptimizer)
         parameters = self.model.named_parameters() if named else self.model.parameters()
         settings = self._optimizer_settings()
         if settings.get("fused") and self.trainer.precision.endswith("mixed"):
