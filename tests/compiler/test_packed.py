@@ -33,7 +33,8 @@ def n_threads(request):
 
 @pytest.mark.usefixtures("n_threads")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_any_number_of_rows_gives_torchs_energies_and_forces(dtype):
+def test_any_number_of_rows_gives_torchs_energies_and_forces(dtype, monkeypatch):
+    monkeypatch.setattr("schnetpack_savenet.compiler.cpu.packed._suits_processor", lambda: True)
     torch.manual_seed(0)
     model = Chain().to(dtype).requires_grad_(False)
     potential = Potential(model.forward)

@@ -13,6 +13,7 @@ RUN = [
     *("experiment=forcefield", "data.datapath=uneven.xyz", "globals.cutoff=3.5"),
     *("data.num_train=25", "data.num_val=5", "data.num_test=7"),
     *("trainer.max_epochs=3", "trainer.precision=64-true"),
+    "task.optimizer_cls=schnetpack_savenet.Muon",  # SOAP turns float64's rounding into 1e-5.
 ]
 HALF = "data.batch_size=4"
 
@@ -35,6 +36,32 @@ def single(runs):
 def test_two_devices_match_one_at_the_same_global_batch(runs, single):
     run = runs.command("two", *RUN, HALF, "trainer.devices=2")
     torch.testing.assert_close(outcome(run), single, rtol=1e-6, atol=1e-7)
+
+
+DRIFT = """
+import torch
+from pytorch_lightning import Callback
+
+class Drift(Callback):
+    def on_train_start(self, trainer, task):
+        next(task.model.parameters()).data += 0.01 * trainer.global_rank
+
+    def on_train_end(self, trainer, task):
+        torch.save([each.data for each in task.model.parameters()], f"{trainer.global_rank}.pt")
+"""
+
+
+@pytest.mark.usefixtures("single")
+def test_ranks_that_drift_apart_are_brought_together(runs, tmp_path):
+    (tmp_path / "drift.py").write_text(DRIFT)
+    job = *RUN[:6], HALF, "trainer.devices=2", "trainer.max_steps=102"
+    process = runs.start(
+        "drift", *job, "+callbacks.drift._target_=drift.Drift", PYTHONPATH=tmp_path
+    )
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    weights = [torch.load(runs.folder / f"runs/drift/{rank}.pt") for rank in range(2)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 def test_two_nodes_under_slurm_match_too_and_build_one_cache(runs, single):

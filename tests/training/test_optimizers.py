@@ -38,6 +38,12 @@ def test_muon_takes_the_steps_of_torchs():
         assert (a - b).norm() < 0.03 * (b - before).norm()  # torch's works in bfloat16
 
 
+def test_the_state_of_another_optimiser_is_refused():
+    named = matrices((32, 32))
+    with pytest.raises(ValueError, match="another optimiser than Soap"):
+        Soap(named).load_state_dict(Muon(named).state_dict())
+
+
 def test_refined_bases_become_the_eigenvectors():
     torch.manual_seed(0)
     factors, bases = skewed(12, decades=4)[None], torch.eye(12)[None]

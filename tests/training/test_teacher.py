@@ -10,6 +10,7 @@ from ase import Atoms, units
 from ase.build import molecule
 from ase.calculators.emt import EMT
 from models import emt_copper, rattled, relabelled, with_emt
+from schnetpack.transform import Transform
 from tblite.ase import TBLite
 
 from schnetpack_savenet import load_model
@@ -167,7 +168,13 @@ def test_a_slow_teacher_leaves_the_time_to_the_users_labels(runs, few_waters, mo
     assert Slow.now == 40
 
 
-def test_its_energies_lose_the_offsets_that_the_users_do(runs, few_waters, monkeypatch):
+class Uncached(Transform):
+    def forward(self, inputs):
+        return inputs
+
+
+@pytest.mark.parametrize("more", ["", f",{{_target_:{__name__}.Uncached}}"])
+def test_its_energies_lose_the_offsets_that_the_users_do(runs, few_waters, monkeypatch, more):
     batch, energies = teacher.Teacher.batch, []
 
     def noted(*arguments):
@@ -177,13 +184,13 @@ def test_its_energies_lose_the_offsets_that_the_users_do(runs, few_waters, monke
     monkeypatch.setattr(teacher.Teacher, "batch", noted)
     spk, ours = "_target_:schnetpack", "_target_:schnetpack_savenet"
     runs.here(
-        "stock_head",
+        f"stock_head_{len(more)}",
         *few_waters,
         "trainer.max_steps=4",
         f"model.output_modules=[{{{spk}.atomistic.Atomwise,output_key:energy,"
         f"n_in:${{model.representation.n_atom_basis}}}},{{{ours}.ForceHead}}]",
         f"data.transforms=[{{{spk}.transform.RemoveOffsets,property:energy,remove_mean:true}},"
-        f"{{{ours}.NeighborList,cutoff:5.0}}]",
+        f"{{{ours}.NeighborList,cutoff:5.0}}{more}]",
         f"++model.postprocessors=[{{{spk}.transform.AddOffsets,property:energy,add_mean:true}}]",
     )
     assert torch.cat(energies).abs().max() < 10  # The labels are near -2,000 eV.

@@ -77,7 +77,8 @@ def _wanted(ctx: Any) -> tuple[bool, ...]:
 
     `needs_input_grad` says which any pass might use. By that, the pass for the forces would also
     compute those of all weights, and the pass for the weights those of the geometry. Torch's own
-    operators ask the engine, as here.
+    operators ask the engine, as here. An input that an earlier graph kept is wanted only if it
+    depends on an input that is wanted there.
     """
     earlier = {node for node, _ in ctx.next_functions if isinstance(node, type(ctx))}
     idle = {node: _idle_outputs(node.graph, _wanted(node)) for node in earlier}

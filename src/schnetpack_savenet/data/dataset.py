@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from schnetpack.data.loader import _atoms_collate_fn
+from schnetpack.transform import RemoveOffsets
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
@@ -163,8 +164,8 @@ class Partition(Dataset[Batch]):
 
     def without_offsets(self, batch: Batch) -> Batch:
         """Apply each `RemoveOffsets` of the transforms to the batch, if that has its label."""
-        for settings in self.stages.offsets:
-            if settings._property in batch:
+        for settings in (*self.stages.per_structure, *self.stages.offsets):
+            if isinstance(settings, RemoveOffsets) and settings._property in batch:
                 remove_offsets(settings, batch)
         return batch
 

@@ -43,9 +43,7 @@ class Structure:
     arrays: dict[str, np.ndarray]
     center: np.ndarray  # of mass, with the standard masses that training uses, in Å
     volume: float  # of the cell, or 0
-    composition: Hashable = (
-        None  # stands for the elements, the periodic directions, charge and spin
-    )
+    composition: Hashable = None  # the elements, the periodic directions, charge and spin
 
     @classmethod
     def of(cls, atoms: Atoms, distance_unit: str, conditions: Mapping[str, float]) -> "Structure":

@@ -58,4 +58,4 @@ class Store:
                 first += int(stored["count"])
 
     def _path(self, first: int) -> Path:
-        return self._folder / f"{first:06}.npz"
+        return self._folder / f"from_{first:06}.npz"

@@ -20,7 +20,7 @@ from .layer import NORM_EPSILON, Geometry, Layer
 from .moment import MomentLayer
 from .noise import NOISY_SHARE, DirectionNoise
 
-# The data settle "auto" as one of these. Until then, the network has the parts of both.
+# The data settle "auto" as one of these. Until then, the network has the larger of each.
 # - A third layer takes a tenth off a molecule's force error. On crystals it gains 3%, and slows a
 #   large simulation by half.
 # - Degree 6 lowers the force error of a bcc metal by a fifth. A molecule gains nothing by it.
@@ -89,11 +89,15 @@ class SaVeNet(nn.Module):
         ]:
             if value not in choices:
                 raise ValueError(f"{name} is {value!r}, expected one of {', '.join(choices)}")
-        given = dict(zip(_MOLECULAR, (n_interactions, max_degree, feature_bound), strict=True))
+        given = {
+            "n_interactions": n_interactions,
+            "max_degree": max_degree,
+            "feature_bound": feature_bound,
+        }
         self._unsettled = [name for name, value in given.items() if value == "auto"]
-        largest = {name: max(_MOLECULAR[name], _PERIODIC[name]) for name in self._unsettled}
-        depth, degree, bound = (given | largest).values()
-        n_interactions, degree, bound = int(depth), int(degree), float(bound)
+        given |= {name: max(_MOLECULAR[name], _PERIODIC[name]) for name in self._unsettled}
+        n_interactions, degree = int(given["n_interactions"]), int(given["max_degree"])
+        bound = float(given["feature_bound"])
         if n_atom_basis < 1 or n_interactions < 1:
             raise ValueError(
                 f"n_atom_basis ({n_atom_basis}) and n_interactions ({n_interactions}) "

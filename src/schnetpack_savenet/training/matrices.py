@@ -39,11 +39,20 @@ class MatrixOptimizer(torch.optim.Optimizer, ABC):
             hidden = name.endswith("weight") and "embedding" not in name and parameter.ndim == 2
             hidden = hidden and min(parameter.shape) >= _MIN_SIDE
             by_shape.setdefault(parameter.shape if hidden else (), []).append(parameter)
-        # In a checkpoint, the key "muon" marks a group of hidden matrices.
+        # In a checkpoint, the key "muon" marks a group of hidden matrices, for any subclass.
         groups = [{"params": group, "muon": bool(shape)} for shape, group in by_shape.items()]
         # With "fused", loading a state puts AdamW's step counts on the parameters' device.
         super().__init__(groups, defaults | {"fused": True})
         self.defaults["adam_momentum"] = adam_momentum
+        self._settings = set(defaults)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if any(not self._settings <= group.keys() for group in state_dict["param_groups"]):
+            raise ValueError(
+                f"the checkpoint is of another optimiser than {type(self).__name__}; give its "
+                "task.optimizer_cls, or fine-tune it with task.pretrained"
+            )
+        super().load_state_dict(state_dict)
 
     @abstractmethod
     def _directions(self, group: dict[str, Any], grads: Tensor, lookahead: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ _MIN_TEACHER_SHARE = 0.7  # of a run, with the labelling
 _TUNING_EPOCHS = 120  # The user's labels get the time of so many epochs at the teacher's pace.
 _FIRST_CYCLE_EPOCHS, _FIRST_CYCLE_STEPS = 30, 2000  # It has at least both.
 _MIN_GAIN = 0.01  # A cycle must lower the validation loss by this fraction for another to follow.
+_TIMED_STEPS = 50  # The speed of the machine is judged by no fewer.
 _STEPS_PER_CHECK = 300  # In a time-limited run, validations are at least this far apart.
 
 
@@ -152,9 +153,10 @@ class Stages:
     def after_step(self, clock: Clock) -> None:
         """Fit the stage's end to the speed so far, and leave the teacher when its time is up."""
         state, stage = self._state, self._state.stage
-        if clock.step <= stage.first_step + 1:
+        if stage.timed_step <= stage.first_step:
             stage.timed_step, stage.timed_second = clock.step, clock.seconds
-        elif not stage.is_settled and stage.progress(clock) >= 0.1:
+        is_timed = clock.step >= stage.timed_step + _TIMED_STEPS
+        if is_timed and not stage.is_settled and stage.progress(clock) >= 0.1:
             self._settle(clock)
         if stage.is_taught and stage.progress(clock) >= 1:
             state.n_finished += 1

@@ -203,6 +203,10 @@ class Task(AtomisticTask):
     def on_train_batch_end(self, *args: Any) -> None:
         if self.curriculum:
             self.curriculum.stages.after_step(Clock.of(self.trainer))
+        # Ranks on unlike processors round differently, and SOAP's eigenbases would amplify that.
+        if self.trainer.world_size > 1 and self.global_step % 100 == 0:
+            for parameter in self.model.parameters():
+                torch.distributed.broadcast(parameter.detach(), src=0)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         self._follow_schedules(batch)

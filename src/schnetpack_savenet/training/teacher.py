@@ -93,9 +93,9 @@ class Teacher:
             squared_error += np.nansum((taught - forces) ** 2)
             squared_size += np.nansum(forces**2)
             durations.append(time.monotonic() - start)
-            # The first call may load a model, so it does not count alone.
-            if len(durations) > 1 and min(durations) * FRAMES_PER_TRAJECTORY > seconds / 2:
-                return f"at {min(durations):.2g} s a label, a trajectory takes over half of the run"
+            pace = np.mean(durations[1:] or 0)  # The first call may load a model.
+            if pace * FRAMES_PER_TRAJECTORY > seconds / 2:
+                return f"at {pace:.2g} s a label, a trajectory takes over half of the run"
         if not durations and self.labeller.is_xtb:
             return f"it fails: {errors[0]}"
         if not durations:
@@ -214,14 +214,13 @@ class Teacher:
         first, seconds_spent = self._store.size()
         if first >= n_trajectories:
             return n_trajectories
-        numbers = count(first)
 
         def is_wanted(number: int) -> bool:
             has_time = time.monotonic() + seconds_spent < deadline
             return number < n_trajectories and (has_time or number == 0)
 
         def jobs() -> Iterator[tuple[Atoms, list[int], int]]:
-            for number in takewhile(is_wanted, numbers):
+            for number in takewhile(is_wanted, count(first)):
                 atoms = self._own(self._start_of(number))[0]
                 yield atoms, [self._data.seed, number], FRAMES_PER_TRAJECTORY
 
@@ -233,10 +232,11 @@ class Teacher:
         done = explore_many(self.labeller, jobs(), n_workers)
         title = f"Labelling with {self.labeller.title}"
         bar = tqdm(done, title, total, initial=first, unit=" trajectories", disable=None)
+        n_stored = first
         for trajectories in batched(bar, 8 * n_workers):
-            self._store.write(first, trajectories)
-            first += len(trajectories)
-        return first
+            self._store.write(n_stored, trajectories)
+            n_stored += len(trajectories)
+        return n_stored
 
 
 def remove_labels() -> None:

@@ -46,7 +46,9 @@ class _Kernel(Function, ABC):
         words = [self.at(self.arguments, n) for n in range(1, len(HEADER) + n_tensors)]
         self.n_tasks, bounds, items, self.n_rows, *tensors = words
         self.bounds, self.items = (builder.inttoptr(x, I64.as_pointer()) for x in (bounds, items))
-        self.tensors = [builder.inttoptr(x, self.vectors.scalar.as_pointer()) for x in tensors]
+        tensors = [builder.inttoptr(x, self.vectors.scalar.as_pointer()) for x in tensors]
+        self.input_tensors = tensors[: len(program.inputs)]
+        self.output_tensors = tensors[len(program.inputs) :]
         self.values: dict[Expr, Any] = {}
 
     def emit(self) -> str:
@@ -76,14 +78,14 @@ class _Kernel(Function, ABC):
         return self.builder.icmp_signed(">=", self._rows(item)[Place.TABLE][0], I64(0))
 
     def _sources(self, item: Any) -> Starts:
-        return self._starts(self.tensors, self.program.inputs, self._rows(item))
+        return self._starts(self.input_tensors, self.program.inputs, self._rows(item))
 
     def _targets(self, task: Any, item: Any) -> Starts:
         builder, rows = self.builder, self._rows(item)
         rows[Place.SHARED] = [builder.add(task, builder.udiv(item, I64(ITEMS_PER_COPY)))]
         rows[Place.TABLE] = [builder.add(rows[Place.TABLE][0], builder.mul(task, self.n_rows))]
         operands = [output.operand for output in self.program.outputs]
-        return self._starts(self.tensors[len(self.program.inputs) :], operands, rows)
+        return self._starts(self.output_tensors, operands, rows)
 
     def _rows(self, item: Any) -> dict[Place, list[Any]]:
         if self.program.over_atoms:
@@ -96,7 +98,7 @@ class _Kernel(Function, ABC):
         self, tensors: list[Any], operands: Sequence[Operand], rows: dict[Place, list[Any]]
     ) -> Starts:
         starts = []
-        for tensor, operand in zip(tensors, operands, strict=False):
+        for tensor, operand in zip(tensors, operands, strict=True):
             step = 1 if operand.place is Place.PAIR else self.n_channels
             own = [self.builder.mul(row, I64(operand.width * step)) for row in rows[operand.place]]
             offsets = range(0, operand.size // len(own) * step, step)

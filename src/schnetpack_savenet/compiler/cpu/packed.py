@@ -1,14 +1,14 @@
 """A product with a fixed matrix has a kernel of its own, which reads that matrix in panels.
 
 BLAS rearranges both factors on every call. For a molecule's few rows, that takes as long as the
-arithmetic. A potential's weights are rearranged once.
+arithmetic. A potential's weights are rearranged once. For many rows, the kernel equals MKL.
 """
 
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from torch import Tensor
 
 from ..graph import Extent, Graph, Product, Step, Value
@@ -18,7 +18,7 @@ from .jit import compile_source, native_lanes
 from .routines import part_of
 from .vectors import I64
 
-# A tile of the result stays in 12 registers, of the 16 that the poorest processors have.
+# A tile of the result stays in 12 of AVX's 16 registers.
 _TILE_ROWS, _TILE_VECTORS = 6, 2
 _BLOCK_ROWS = 8 * _TILE_ROWS  # These stay in the first cache while all panels go by.
 
@@ -28,12 +28,20 @@ class PackedProduct(Product):
     """The right factor is stored as (n_panels, n_terms, the columns of a panel)."""
 
 
+@cache
+def _suits_processor() -> bool:
+    """Others keep their BLAS, which on a Mac has a matrix unit."""
+    return bool(binding.get_host_cpu_features().get("avx2"))
+
+
 def _panel_width(bits: int) -> int:
     return _TILE_VECTORS * native_lanes(bits)
 
 
 def with_packed_weights(job: Pass) -> Pass:
     """Return the same pass, with every product packed whose columns fill whole panels."""
+    if not _suits_processor():
+        return job
     memo: dict[Any, Pass] = job.graph.memo
     if PackedProduct not in memo:
         memo[PackedProduct] = _packed(job)
