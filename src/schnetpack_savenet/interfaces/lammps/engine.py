@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -129,5 +130,6 @@ def ending_all_ranks(lmp: Any, comm: Any) -> Iterator[None]:
         step = lmp.extract_global("ntimestep")
         print(f"savenet: at step {step}, {one_line(error)}", file=sys.stderr, flush=True)
         if comm.size > 1:
+            time.sleep(1)  # An abort makes mpirun drop the output that it has not passed on yet.
             comm.Abort(1)
         os._exit(1)
