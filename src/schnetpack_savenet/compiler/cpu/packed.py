@@ -129,7 +129,7 @@ class _Kernel(Function):
             for left, slots in zip(lefts, sums, strict=True):
                 factor = vectors.broadcast(self.at(left, term))
                 for right, slot in zip(rights, slots, strict=True):
-                    builder.store(vectors.add(builder.load(slot), vectors.mul(factor, right)), slot)
+                    vectors.add_to(slot, vectors.mul(factor, right))
 
         for row, slots in zip(rows, sums, strict=True):
             start = builder.gep(self.c, [builder.add(builder.mul(row, self.n_columns), column)])

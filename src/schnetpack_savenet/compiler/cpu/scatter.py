@@ -28,8 +28,6 @@ def _generate(bits: int, lanes: int, n_channels: int) -> str:
         target = builder.gep(out, [builder.mul(code.at(rows, term), words[6])])
         for channel in range(0, n_channels, lanes):
             value, total = (builder.gep(row, [I64(channel)]) for row in (source, target))
-            vectors.store(
-                vectors.add(vectors.load(total), vectors.mul(weight, vectors.load(value))), total
-            )
+            vectors.add_to(total, vectors.mul(weight, vectors.load(value)))
     builder.ret_void()
     return code.source()
