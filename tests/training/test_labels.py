@@ -166,7 +166,7 @@ def test_fine_tuning_to_another_zero_refuses_the_elements_left_behind(
     run = runs.here(
         "xtb", *BRIEF, "data.datapath=water.xyz", "task.pretrained=ethanol", "globals.lr=0"
     )
-    assert "has no C: the model will refuse that" in caplog.text
+    assert "has no C: the new model will refuse C" in caplog.text
     assert energies(run, "H2O") == pytest.approx(energies(water_run, "H2O"), abs=1)
     with pytest.raises(ValueError, match="it contains C"):
         energies(run, "CH3CH2OH")

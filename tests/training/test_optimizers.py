@@ -1,5 +1,7 @@
 """Muon is held against torch's, and SOAP against eigenvectors and a known optimum."""
 
+import copy
+
 import pytest
 import torch
 
@@ -41,7 +43,7 @@ def test_muon_takes_the_steps_of_torchs():
 def test_the_state_of_another_optimiser_is_refused():
     named = matrices((32, 32))
     with pytest.raises(ValueError, match="another optimiser than Soap"):
-        Soap(named).load_state_dict(Muon(named).state_dict())
+        copy.deepcopy(Soap(named)).load_state_dict(Muon(named).state_dict())
 
 
 def test_refined_bases_become_the_eigenvectors():

@@ -1,6 +1,7 @@
 """A run's folder says what was run, and repeating a command continues it or stops."""
 
 import shutil
+import signal
 import tarfile
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 from conftest import SMALL_QM9, Runs
 from omegaconf import OmegaConf
 
-from schnetpack_savenet import load_model
+from schnetpack_savenet import Task, load_model
 
 JOB = ["experiment=qm9", *SMALL_QM9, "trainer.max_epochs=1"]
 
@@ -141,6 +142,18 @@ def test_a_second_process_is_kept_out_and_sigterm_is_a_failure(runs):
     assert not (run / "metrics.json").exists()
     epochs = last(run)["epoch"] + 2
     assert last(runs.here("busy", *JOB, f"trainer.max_epochs={epochs}"))["epoch"] == epochs - 1
+
+
+def test_ctrl_c_says_how_to_go_on(runs, monkeypatch, capsys):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Task, "_follow_schedules", interrupted)
+    handler = signal.getsignal(signal.SIGINT)  # Lightning will ignore that signal.
+    with pytest.raises(SystemExit, match="130"):
+        runs.here("interrupted", *JOB)
+    signal.signal(signal.SIGINT, handler)
+    assert "Stopped by SIGINT. Repeat the command" in capsys.readouterr().err
 
 
 def test_a_mistake_is_one_line(runs):

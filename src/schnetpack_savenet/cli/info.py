@@ -57,7 +57,7 @@ def _describe(predictor: "Model") -> str:
     if description.equilibrium_only:
         rows["trained on"] += "; all are at equilibrium, so forces are not fit for dynamics"
     if teacher := record.get("teacher"):
-        rows["taught first by"] = f"{teacher['name']}, on {teacher['n_frames']:,} frames near those"
+        rows["taught first by"] = f"{teacher['name']}, on {teacher['n_frames']:,} sampled frames"
     if "parent" in record:
         rows["fine-tuned from"] = "; ".join([record["parent"], *record["fine_tuning"]])
     if zero := describe_zero(description):

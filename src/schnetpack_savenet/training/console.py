@@ -102,8 +102,7 @@ class Console(ProgressBar):
             + (f"; resumed at step {clock.step:,}" if clock.step else "")
         )
         if "parent" in description.record:
-            start = [description.record["parent"], *description.record["fine_tuning"]]
-            self.print(f"parent {'; '.join(start)}")
+            self.print(f"parent {description.record['parent']}")
 
     def on_train_batch_end(self, trainer: Any, task: Any, *_: Any) -> None:
         if self._began is None:  # The first step compiles, and says nothing of the speed.

@@ -96,7 +96,7 @@ class Pretrained:
             if not follows(old, HasReferences):
                 why_refused = f"the parent has no head for {head.output_key}"
             elif not self._hand_over_references(model, head, old, new, data):
-                why_refused = "its energies do not show that they share the parent's zero"
+                why_refused = "the new energies are not shown to have the parent's zero"
             elif zero is not None and head.output_key in TOTAL_ENERGIES:
                 zero = self._joined_zero(head, data, elements)
 
@@ -186,8 +186,13 @@ class Pretrained:
         )
         messages = []
         if absent := set(self.description.elements).difference(new.elements):
-            outcome = f"the model will refuse that, since {why_refused}" if why_refused else grows
-            messages.append(f"{data.title} has no {symbols(absent)}: {outcome}")
+            refuses = (
+                f"the new model will refuse {symbols(absent)}, since {why_refused}; add frames "
+                f"with {symbols(absent)} to prevent that"
+            )
+            messages.append(
+                f"{data.title} has no {symbols(absent)}: {refuses if why_refused else grows}"
+            )
         for name in embedded(self.model):
             if values := set(self.description.conditions[name]) - set(new.conditions.get(name, ())):
                 listed = ", ".join(f"{each:g}" for each in sorted(values))

@@ -46,6 +46,9 @@ class MatrixOptimizer(torch.optim.Optimizer, ABC):
         self.defaults["adam_momentum"] = adam_momentum
         self._settings = set(defaults)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_settings": self._settings}
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if any(not self._settings <= group.keys() for group in state_dict["param_groups"]):
             raise ValueError(

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pytorch_lightning as pl
 import torch
@@ -30,6 +30,11 @@ _NEEDLESS_WARNINGS = (
     "You have overridden `on_before_batch_transfer`",  # the data module has none of its own
     ".*LeafSpec",  # about Lightning's own use of torch
 )
+
+
+def _stop(cause: signal.Signals) -> NoReturn:
+    print(f"Stopped by {cause.name}. Repeat the command to resume the run.", file=sys.stderr)
+    sys.exit(128 + cause)
 
 
 class _SafeCheckpointIO(TorchCheckpointIO):
@@ -142,8 +147,11 @@ class Trainer(pl.Trainer):
                 options = {name: wrap(value) for name, value in options.items()}
                 return method(*args, **options)
             except SIGTERMException:  # with which Lightning would exit as if all were done
-                print("Stopped by SIGTERM. Repeat the command to resume the run.", file=sys.stderr)
-                sys.exit(128 + signal.SIGTERM)
+                _stop(signal.SIGTERM)
+            except SystemExit as error:  # Lightning makes a silent one of Ctrl-C.
+                if isinstance(error.__context__, KeyboardInterrupt):
+                    _stop(signal.SIGINT)
+                raise
 
     def _wrap(self, argument: Any, first: Sequence[torch.nn.Module]) -> Any:
         """Return a data module as a `CachedDataModule`, and any other argument as it is."""
