@@ -24,7 +24,7 @@ class Loop(ABC):
         """Return the program's outputs, flat, with the type and the device of `like`.
 
         The inputs must be contiguous, and of the sizes that `size` gives. Those that the program
-        does not use may be None.
+        does not use may be None. The base of an output on pairs may be overwritten.
         """
 
     def size(self, operand: Operand, n_channels: int) -> int:

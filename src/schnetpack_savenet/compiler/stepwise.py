@@ -2,13 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
-from .graph import Graph, Product, Size, Value, once_per_graph
+from .graph import Graph, Product, Size, Step, Value, once_per_graph
 from .loop import Loop, Shapes, extents_of, require_fit
 from .precision import full_precision
 from .program import Place, Program, with_bases
+
+
+class _Addend(NamedTuple):
+    tensor: Tensor
+    is_spare: bool  # whether nothing else reads it, in this step or later
+
+    def to_overwrite(self) -> Tensor:
+        return self.tensor if self.is_spare else self.tensor.clone()
 
 
 def execute(
@@ -26,7 +35,10 @@ def execute(
     with full_precision(like):  # Each product states its own.
         for step, spent in zip(graph.steps, _spent_values(graph), strict=True):
             operands = [tensors[value] if value else None for value in step.inputs]
-            addends = [[tensors[each] for each in out.addends] for out in step.outputs]
+            addends = [
+                [_Addend(tensors[x], x in spent and _is_read_once(x, step)) for x in out.addends]
+                for out in step.outputs
+            ]
             if isinstance(step.operator, Program):
                 loop = atoms if step.operator.over_atoms else pairs
                 outputs = _run(step.operator, loop, operands, addends, like)
@@ -35,12 +47,12 @@ def execute(
                 left, right = (tensors[value] for value in step.inputs if value)
                 outputs = [_multiply(step.operator, sizes, left, right, addends[0])]
             elif len(addends[0]) > 1:
-                outputs = [addends[0].pop() + addends[0].pop()]
+                outputs = [addends[0].pop().tensor + addends[0].pop().tensor]
             else:
-                outputs = [addends[0].pop().clone()]
+                outputs = [addends[0].pop().to_overwrite()]
             for value, output, others in zip(step.outputs, outputs, addends, strict=True):
                 for addend in others:
-                    output.add_(addend)
+                    output.add_(addend.tensor)
                 tensors[value] = output
             for value in spent:
                 del tensors[value]
@@ -60,24 +72,31 @@ def _spent_values(graph: Graph) -> list[list[Value]]:
     return [by_step[id(step)] for step in graph.steps]
 
 
+def _is_read_once(value: Value, step: Step) -> bool:
+    addends = [each for out in step.outputs for each in out.addends]
+    return [*step.inputs, *addends].count(value) == 1
+
+
 def _run(
     program: Program,
     loop: Loop,
     operands: list[Tensor | None],
-    addends: list[list[Tensor]],
+    addends: list[list[_Addend]],
     like: Tensor,
 ) -> list[Tensor]:
     """Run a program. The addends that its kernel can add are removed from their lists."""
-    has_base = tuple(
-        bool(own) and output.operand.place in (Place.ATOM, Place.ENDS)
-        for output, own in zip(program.outputs, addends, strict=True)
-    )
-    bases = [own.pop() for own, is_marked in zip(addends, has_base, strict=True) if is_marked]
-    return loop.run(with_bases(program, has_base), [*operands, *bases], like)
+    has_base, bases = [], []
+    for output, own in zip(program.outputs, addends, strict=True):
+        place = output.operand.place
+        has_base.append(bool(own) and place in (Place.ATOM, Place.ENDS, Place.PAIR))
+        if has_base[-1]:
+            base = own.pop()
+            bases.append(base.to_overwrite() if place is Place.PAIR else base.tensor)
+    return loop.run(with_bases(program, tuple(has_base)), [*operands, *bases], like)
 
 
 def _multiply(
-    product: Product, sizes: dict[str, int], left: Tensor, right: Tensor, addends: list[Tensor]
+    product: Product, sizes: dict[str, int], left: Tensor, right: Tensor, addends: list[_Addend]
 ) -> Tensor:
     """Return the product, flat. An addend that it has taken in is removed from the list."""
     factors = []
@@ -89,5 +108,5 @@ def _multiply(
     if product.precision is not None:
         return (a.to(product.precision) @ b.to(product.precision)).to(left.dtype).view(-1)
     if addends:
-        return addends.pop().view(len(a), b.shape[1]).addmm(a, b).view(-1)
+        return addends.pop().to_overwrite().view(len(a), b.shape[1]).addmm_(a, b).view(-1)
     return (a @ b).view(-1)

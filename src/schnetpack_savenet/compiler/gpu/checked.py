@@ -77,7 +77,7 @@ def _check(program: Program, device: torch.device, dtype: torch.dtype) -> str | 
     inputs, wide = ([x.to(device, each) for x in draws] for each in (dtype, torch.float64))
     like = torch.empty(0, dtype=dtype, device=device)
     try:
-        results = loop.run(program, inputs, like)
+        results = loop.run(program, [each.clone() for each in inputs], like)
     except Exception as error:  # Anything may be missing, from Triton to a C compiler.
         return f"{type(error).__name__}: {error}"
 

@@ -45,7 +45,10 @@ class _Call:
         """Make the outputs in the places of `copies`, and fill them."""
         made = {}
         for number, output in enumerate(self.program.outputs):
-            if (place := output.operand.place) in copies:
+            place = output.operand.place
+            if place is Place.PAIR and output.base is not None:  # A skipped pair keeps its base.
+                self.arguments[f"out{number}"] = self.arguments[f"in{output.base}"]
+            elif place in copies:
                 partly = place in (Place.PAIR, Place.TABLE)
                 new = self.like.new_zeros if partly else self.like.new_empty
                 size = self.loop.size(output.operand, self.program.n_channels)
