@@ -273,6 +273,8 @@ def test_the_kernels_in_a_graph_follow_the_pairs_and_the_weights(tmp_path, recor
     with torch.no_grad():
         for predictor in (calc.predictor, plain):
             predictor.model.representation.layers[0].filter.weight.mul_(2)
+    calc.predictor._max_simulated = 0
+    calc.predictor.predict([atoms, atoms])  # This goes past the graph, and makes new tables.
     assert_same(calc.predictor.predict([atoms]), plain.predict([atoms]))
     assert len(recordings) == 2
 

@@ -21,6 +21,7 @@ from numpy.testing import assert_allclose
 import schnetpack_savenet
 from schnetpack_savenet import SaVeNetCalculator
 from schnetpack_savenet.interfaces.lammps.script import commands_in, words_of
+from schnetpack_savenet.interfaces.lammps.thermo import has_pair_energy_in_a_formula
 
 pytest.importorskip("lammps")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="there is no wheel of MPICH")
@@ -170,6 +171,12 @@ def test_a_plain_lmp_gives_the_same_through_mliap(folder, n_ranks):
     for name in names:
         assert_is_the_calculators(folder, name)
 
+    (folder / "in.lmp").write_text(f"{start('long')}{THROUGH_MLIAP}mass * 16\nmass 1 63.5\nrun 0")
+    swapped = subprocess.run(
+        [*command, "-in", "in.lmp"], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert swapped.returncode and "is that of Cu" in swapped.stderr
+
 
 def test_an_ordinary_script_means_what_it_says(folder):
     (folder / "other.in").write_text('print "skipped"\nlabel there\nprint "seen ${greeting}"\n')
@@ -234,6 +241,37 @@ def test_a_refusal_ends_all_ranks_and_names_its_cause(folder, commands, n_ranks,
     result = lammps(folder, f"{start('long')}{commands}\nrun 5\nprint finished\n", n_ranks)
     assert result.returncode and cause in result.stderr, result.stdout + result.stderr
     assert "finished" not in result.stdout and "Traceback" not in result.stderr
+    log = (folder / "log.lammps").read_text()
+    assert "# pair_style savenet model.safetensors" in log and (cause in log or n_ranks > 1)
+
+
+def test_ranks_follow_a_file_that_the_script_has_just_written(folder):
+    (folder / "made.in").write_text("quit 3\n")
+    (folder / "make.sh").write_text("sleep 1; echo 'print \"epair is $(pe)\"' > made.in\n")
+    script = f"""
+        variable e equal epair
+        variable e delete
+        {start("long")}{MODEL}
+        run 0
+        variable name string made.in
+        shell sh make.sh
+        include "${{name}}"
+    """
+    result = lammps(folder, script, 2)
+    assert result.returncode == 0 and "epair is -" in result.stdout, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "is_refused"),
+    [
+        ('print "step $(step) epair $(pe)"', False),
+        ('print "$(step) $(2 * (pe - abs(epair)))"', True),
+        ("variable epair equal pe", False),
+        ("variable e equal evdwl / atoms", True),
+    ],
+)
+def test_the_pair_energy_is_found_only_in_formulas(line, is_refused):
+    assert has_pair_energy_in_a_formula(line) == is_refused
 
 
 def test_commands_are_split_as_lammps_does():

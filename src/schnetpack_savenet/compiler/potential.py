@@ -55,7 +55,7 @@ class Pass:
     def pair_gradient(
         self, vectors: Tensor, by_torch: dict[Value, Tensor], gradients: Sequence[Tensor]
     ) -> Tensor:
-        """Return the whole gradient by the pair vectors, from those that the graph gave."""
+        """Add the graph's other gradients to that by the pair vectors, in place, and return it."""
         found = dict(zip(self.owners, gradients, strict=True))
         total = found.pop(self.trace.vectors)
         if found:
@@ -86,8 +86,10 @@ class Potential:
 
     @property
     def is_unchanged(self) -> bool:
-        """This says quickly that no weight or submodule has changed, and that there is no hook."""
-        if self._state is None or any(self._state.hooks):
+        """This says quickly that no pass is outdated by a new weight, submodule or hook."""
+        if self._state is None:
+            return True
+        if any(self._state.hooks):
             return False
         members = chain.from_iterable(map(dict.values, self._tables))
         is_same = all(map(is_, members, self._members))

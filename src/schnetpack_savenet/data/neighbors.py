@@ -115,11 +115,11 @@ class PairFinder:
             )
         heights = 1 / np.linalg.norm(np.linalg.inv(box), axis=0)[pbc]
         volume *= np.prod(np.ptp(positions @ box[~pbc].T, axis=0) + self.cutoff)
-        too_dense = len(positions) > MAX_DENSITY * volume / self._angstrom**3
-        if too_dense or heights.min() < MIN_CELL_HEIGHT * self._angstrom:
+        density = len(positions) * self._angstrom**3 / volume
+        if density > MAX_DENSITY or heights.min() < MIN_CELL_HEIGHT * self._angstrom:
             raise ValueError(
-                f"the cell has collapsed: it has {len(positions) / volume:.3g} atoms per unit "
-                f"volume (the limit is {MAX_DENSITY} per Å³), and faces {heights.round(3)} apart"
+                f"the cell has collapsed: it has {density:.3g} atoms per Å³ (the limit is "
+                f"{MAX_DENSITY}), and faces {heights.min() / self._angstrom:.3g} Å apart"
             )
         return np.asarray(box)
 

@@ -17,12 +17,10 @@ from ..keys import per_atom_key
 from .catalog import Request
 from .energy import Energy, Tensors
 from .skin import are_covered
-from .structures import Structure, cast_batch, join
+from .structures import Arrays, Structure, cast_batch, join
 
 if TYPE_CHECKING:
     from ..compiler.cpu.evaluator import Evaluator, Ghosts
-
-type Arrays = dict[str, np.ndarray]
 
 _FROM_VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 

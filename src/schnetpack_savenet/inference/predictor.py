@@ -32,9 +32,9 @@ from .domain import Domain
 from .energy import Energy, Tensors
 from .model_file import Description
 from .native import NativeSimulation
-from .replay import Arrays, ReplayedSimulation
+from .replay import ReplayedSimulation
 from .skin import SKIN
-from .structures import Structure, cast_batch, join, join_with_pairs
+from .structures import Arrays, Structure, cast_batch, join, join_with_pairs
 
 log = logging.getLogger(__name__)
 
@@ -146,6 +146,8 @@ class Predictor:
             )
         frames = list(frames)
         with self._lock.own, prediction_context():
+            if self._replayed and self.energy and not self.energy.potential.is_unchanged:
+                self._replayed.forget()  # Its graph holds tables made from the old weights.
             results = self._simulate(frames, wanted) or []
             if not results:
                 for group in self._groups(frames):
@@ -204,9 +206,6 @@ class Predictor:
         request = self._catalog.request(frozenset(wanted), any(x.has_volume for x in group))
         arrays = None
         if self._replayed:
-            energy = self.energy
-            if energy and energy.runs_in_triton(self.device) and not energy.potential.is_unchanged:
-                self._replayed.forget()  # Its graph holds tables made from the old weights.
             arrays = self._replayed(group, request, partial(self._tensors, request), plainly)
         elif self._native:
             arrays = self._native(group, request)

@@ -18,9 +18,8 @@ from ..data.neighbors import PairFinder
 from ..replay.graph import N_CHECKS, FastPath, Graph, require_close
 from ..replay.padding import SHIFTS, Padded, Sizes
 from .skin import are_covered
-from .structures import Structure, join
+from .structures import Arrays, Structure, join
 
-type Arrays = dict[str, np.ndarray]
 type Evaluate = Callable[[dict[str, Tensor]], dict[str, Tensor]]
 
 # Recording takes as long as several plain steps, so it waits for signs of a simulation.

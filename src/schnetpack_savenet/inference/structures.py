@@ -18,6 +18,8 @@ from ..io.bonds import NO_BONDS, stated_bonds
 from ..keys import SUMMED_GRADIENTS
 from ..units import conversion
 
+type Arrays = dict[str, np.ndarray]
+
 _PAIRS = properties.idx_i, properties.idx_j, properties.offsets
 
 

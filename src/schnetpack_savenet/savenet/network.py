@@ -237,6 +237,7 @@ class SaVeNet(nn.Module):
 
     def local_arguments(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         s, phi = self.embed(inputs), self._first_phi_by_element(inputs[properties.Z])
+        # Ranks that exchange features must have the same graph, however many atoms each has.
         if phi is None and self.spectrum is None:
             phi = self.layers.get_submodule("0.message")(s)
         return s, phi

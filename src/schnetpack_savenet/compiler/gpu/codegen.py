@@ -85,7 +85,8 @@ def pair_kernel(program: Program, bits: int) -> Kernel:
                 if term is not ZERO:
                     total = f"tl.sum({code.masked(term)}, 1, keep_dims=True)"
                     if (base := program.outputs[number].base) is not None:
-                        total = f"{code.load(base, component)} + {total}"
+                        total = code.name(f"{code.load(base, component)} + {total}")
+                        code.add("tl.debug_barrier()")  # All warps read what the store replaces.
                     code.store(number, "pair", component, total, "active")
         for name, (number, component, _) in zip(sums, summed, strict=True):
             code.add(f"{totals[number, component]} += tl.sum({name}, 0, keep_dims=True)")

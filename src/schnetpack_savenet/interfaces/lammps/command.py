@@ -2,10 +2,9 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 from ...errors import one_line
+from .engine import abort, add_to_log
 from .pair_style import PairStyle
 from .script import Script
 
@@ -28,16 +27,15 @@ def run(flags: Sequence[str]) -> None:
         lmp = lammps.lammps(cmdargs=flags, comm=comm)
         if not {"-h", "-help"} & set(flags):
             style = PairStyle(lmp, comm)
-            Script(lmp, style.inspect, style.execute).run(_text_of(path, comm))
+            Script(lmp, comm, style.inspect, style.execute).run(path)
     except Exception as error:  # LAMMPS raises its errors as this very class.
-        if not isinstance(error, ValueError | OSError) and not str(error).startswith("ERROR"):
+        message = f"savenet lammps: {one_line(error)}"
+        if isinstance(error, ValueError | OSError):
+            if lmp is not None:
+                add_to_log(lmp, message)
+        elif not str(error).startswith("ERROR"):
             sys.excepthook(type(error), error, error.__traceback__)
-        if lmp is not None:
-            lmp.flush_buffers()
-        print(f"savenet lammps: {one_line(error)}", file=sys.stderr, flush=True)
-        if comm.size > 1:  # The others may not have failed, and would wait.
-            comm.Abort(1)
-        sys.exit(1)
+        abort(lmp, comm, message)
     lmp.close()
 
 
@@ -48,10 +46,3 @@ def _take_input(flags: list[str]) -> str | None:
             flags.pop(place)
             return flags.pop(place)
     return None
-
-
-def _text_of(path: str | None, comm: Any) -> str:
-    if path is not None:
-        return Path(path).read_text(errors="replace")
-    text: str = comm.bcast(sys.stdin.read() if comm.rank == 0 else None)
-    return text

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -49,7 +49,10 @@ class Model:
         """Take the element of each atom type."""
         n_types = self._lmp.extract_setting("ntypes")
         if len(names) != n_types:
-            raise ValueError(f"there are {n_types} atom types, but {len(names)} elements are named")
+            raise ValueError(
+                f"there are {n_types} atom types, but pair_coeff names {len(names)} elements "
+                f"({' '.join(names)})"
+            )
         for name in names:
             if atomic_numbers.get(name) not in self.elements:
                 known = symbols(self.elements)
@@ -61,17 +64,18 @@ class Model:
         masses = self._lmp.extract_atom("mass")
         if self._numbers is None or not masses:  # In some atom styles, types have no masses.
             return
-        named = self._numbers[1:]
-        given = np.array(masses[1 : len(named) + 1])
+        types = np.flatnonzero(self._numbers)
+        named, given = self._numbers[types], np.array(masses[: len(self._numbers)])[types]
         fits = np.abs(given[:, None] - atomic_masses[named]) < _MASS_TOLERANCE
         # Isotopes, and one mass for all types, are the user's own choice.
         is_permuted = fits.any(axis=0).all() and fits.any(axis=1).all()
         if is_permuted and not fits.diagonal().all():
             wrong = fits.diagonal().argmin()
+            rightful = named[fits[wrong].argmax()]
             raise ValueError(
-                f"pair_coeff makes type {wrong + 1} {chemical_symbols[named[wrong]]}, but its mass "
-                f"of {given[wrong]:g} is that of {chemical_symbols[named[fits[wrong].argmax()]]}; "
-                "name the elements in the order of the types"
+                f"pair_coeff makes type {types[wrong]} {chemical_symbols[named[wrong]]}, but its "
+                f"mass of {given[wrong]:g} is that of {chemical_symbols[rightful]}; name the "
+                "elements in the order of the types"
             )
 
     @property
@@ -107,10 +111,13 @@ class Model:
         x, y, z = np.subtract(high, low)
         cell = np.array([[x, 0, 0], [xy, y, 0], [xz, yz, z]])
         charge = float(per_atom("q")[:n_own].sum()) if lmp.extract_setting("q_flag") else 0.0
-        if numbers is None:
-            if self._numbers is None:
-                raise ValueError("the atom types have no elements; give them by pair_coeff")
-            numbers = self._numbers[per_atom("type")]
+        if numbers is not None:  # ML-IAP shows the elements only of the types that are present.
+            self._numbers = np.zeros(lmp.extract_setting("ntypes") + 1, int)
+            self._numbers[per_atom("type")] = numbers
+            self.check_masses()
+        elif self._numbers is None:
+            raise ValueError("the atom types have no elements; give them by pair_coeff")
+        numbers = self._numbers[per_atom("type")]
         pbc = np.array(periodic, bool)
         return Region(n_own, tags, numbers, per_atom("x", 3), cell, pbc, charge)
 
@@ -124,12 +131,26 @@ def ending_all_ranks(lmp: Any, comm: Any) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        lmp.flush_buffers()
         if not isinstance(error, ValueError):
             traceback.print_exc()
         step = lmp.extract_global("ntimestep")
-        print(f"savenet: at step {step}, {one_line(error)}", file=sys.stderr, flush=True)
-        if comm.size > 1:
-            time.sleep(1)  # An abort makes mpirun drop the output that it has not passed on yet.
-            comm.Abort(1)
-        os._exit(1)
+        abort(lmp, comm, f"savenet: at step {step}, {one_line(error)}")
+
+
+def add_to_log(lmp: Any, text: str) -> None:
+    """Write a line into LAMMPS's log, as a comment, so that nothing in it is run or replaced.
+
+    LAMMPS takes no command during a run, and would then wait for the other ranks.
+    """
+    lmp.command(f"# {' '.join(text.split())}")
+
+
+def abort(lmp: Any, comm: Any, message: str) -> NoReturn:
+    """Give the message and end all ranks, of which the others may not have failed."""
+    if lmp is not None:
+        lmp.flush_buffers()
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)  # One write keeps ranks apart.
+    if comm.size > 1:
+        time.sleep(1)  # An abort makes mpirun drop the output that it has not passed on yet.
+        comm.Abort(1)
+    os._exit(1)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .engine import Model, ending_all_ranks
+from .engine import Model, add_to_log, ending_all_ranks
 from .script import words_of
 from .thermo import FIX, Thermo, has_pair_energy_in_a_formula
 
@@ -25,15 +25,16 @@ _RUNS = {"run", "minimize", "rerun", "dynamical_matrix", "third_order"}
 _REFUSED = {
     "fix": (
         r"gcmc|widom|sgcmc|charge/regulation|numdiff.*",
-        "it takes trial energies in ways that pass the model by",
+        "its trial energies would leave the model out",
     ),
     "compute": (
-        r"pair|pair/local|group/group|fep.*|born/matrix|heat/flux.*|.*/tally|stress/(?!atom$).*",
+        r"pair|pair/local|group/group|fep.*|born/matrix|heat/flux.*|.*/tally|stress/(?!atom$).*"
+        r"|centroid/stress/atom",
         "it takes the energy for a sum over pairs",
     ),
 }
 _BOX_CHANGERS = r"(.*/)?np[th].*|deform.*|press/.*|box/relax"
-_SUMS_OF_TERMS = "pe", "pe/atom", "pressure", "stress/atom", "centroid/stress/atom"
+_SUMS_OF_TERMS = "pe", "pe/atom", "pressure", "stress/atom"
 
 
 class PairStyle:
@@ -52,12 +53,15 @@ class PairStyle:
 
     def inspect(self, line: str) -> None:
         """Refuse a formula that would leave the model out, now or when there is a model."""
+        subject = tuple(words_of(line)[:2])
+        if line.startswith("variable"):
+            self._obstacles.pop(subject, None)
         if has_pair_energy_in_a_formula(line):
             obstacle = "epair or evdwl in a formula, since the model is a fix; use pe"
             if self._model is not None:
                 raise ValueError(f"pair_style {STYLE} cannot serve {obstacle}")
             if line.startswith("variable"):
-                self._obstacles["variable",] = obstacle
+                self._obstacles[subject] = obstacle
 
     def execute(self, name: str, line: str) -> None:
         """Run one command, whose first word is `name`."""
@@ -117,6 +121,7 @@ class PairStyle:
         if STYLE not in words:
             self._lmp.command(line)
             return
+        add_to_log(self._lmp, line)
         place = words.index(STYLE)
         before, after = words[:place], list(words[place + 1 :])
         self._is_overlaid = bool(before)
@@ -138,6 +143,7 @@ class PairStyle:
             return
         if words[:2] != ("*", "*"):
             raise ValueError("the model serves all atom types, as in pair_coeff * * Cu Au")
+        add_to_log(self._lmp, line)
         self._lmp.command("pair_coeff * * zero" if self._is_overlaid else "pair_coeff * *")
         self._model.name_types(words[3:] if self._is_overlaid else words[2:])
 
@@ -161,7 +167,7 @@ class PairStyle:
         if self._lmp.has_id("fix", FIX):
             fixes = self._lmp.available_ids("fix")
             if later := [name for name in fixes[fixes.index(FIX) + 1 :] if name in self._fixes]:
-                raise ValueError(f"replicate must come before the fix {later[0]}, or after unfix")
+                raise ValueError(f"replicate needs `unfix {later[0]}` first; define it again after")
             self._lmp.command(f"unfix {FIX}")
         self._lmp.command(line)
 

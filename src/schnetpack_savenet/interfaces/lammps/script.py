@@ -4,6 +4,7 @@ LAMMPS obeys `jump` only in a file that it reads itself, so the flow of control 
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -58,19 +59,30 @@ class Script:
     """`inspect` sees each command, and `execute(name, line)` runs those that direct no flow."""
 
     def __init__(
-        self, lmp: Any, inspect: Callable[[str], None], execute: Callable[[str, str], None]
+        self,
+        lmp: Any,
+        comm: Any,
+        inspect: Callable[[str], None],
+        execute: Callable[[str, str], None],
     ) -> None:
-        self._lmp, self._inspect, self._execute = lmp, inspect, execute
+        self._lmp, self._comm, self._inspect, self._execute = lmp, comm, inspect, execute
         self._files: list[_File] = []  # Each includes the next.
         self._skips_jump = False
 
-    def run(self, text: str) -> None:
-        """Follow a script to its end."""
-        self._files.append(_File(text))
+    def run(self, path: str | None) -> None:
+        """Follow the script in a file, or else on the standard input, to its end."""
+        self._files.append(self._read(path))
         while (file := self._files[-1]).place < len(file.commands):
             file.place += 1
             self._follow(file.commands[file.place - 1])
         self._files.pop()
+
+    def _read(self, path: str | None) -> _File:
+        """As in LAMMPS, the first rank reads for all, since it may just have written the file."""
+        text = None
+        if self._comm.rank == 0:
+            text = sys.stdin.read() if path is None else Path(path).read_text(errors="replace")
+        return _File(self._comm.bcast(text))
 
     def _follow(self, line: str) -> None:
         name, *_ = words_of(line) or [""]
@@ -86,14 +98,14 @@ class Script:
             self._execute(name, line)
 
     def _include(self, path: str, *_: str) -> None:
-        self.run(Path(path).read_text(errors="replace"))
+        self.run(self._lmp.expand(path))  # Here LAMMPS replaces variables even within quotes.
 
     def _jump(self, path: str, label: str | None = None, *_: str) -> None:
         if self._skips_jump:
             self._skips_jump = False
             return
         if path != "SELF":
-            self._files[-1] = _File(Path(path).read_text(errors="replace"))
+            self._files[-1] = self._read(path)
         self._files[-1].go_to(label)
 
     def _next(self, *names: str) -> None:

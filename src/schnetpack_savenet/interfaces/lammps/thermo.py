@@ -7,9 +7,7 @@ FIX = "savenet"  # the ID of that fix
 # Each keyword has its column's title, and the terms of a `compute pe` that stands in for it.
 _COLUMNS = {"epair": ("E_pair", "pair kspace fix"), "evdwl": ("E_vdwl", "pair fix")}
 _KEYWORD = r"(?<![\w{$])(epair|evdwl)(?!\w)"
-_IN_FORMULA = re.compile(
-    rf"(^variable\s+\S+\s+(equal|atom|vector)\s.*|\$\([^\"']*?){_KEYWORD}", re.S
-)
+_DEFINES_FORMULA = re.compile(r"variable\s+\S+\s+(equal|atom|vector)\s")
 _TERMS = "evdwl ecoul elong ebond eangle edihed eimp"
 _STYLES = {
     "one": "step temp epair emol etotal press",
@@ -20,7 +18,19 @@ _STYLES = {
 
 def has_pair_energy_in_a_formula(line: str) -> bool:
     """Say whether a command has one of those keywords in a variable's formula, or in `$(...)`."""
-    return bool(_IN_FORMULA.search(line))
+    formulas = [line[start.end() :]] if (start := _DEFINES_FORMULA.match(line)) else []
+    formulas += [_up_to_its_bracket(rest) for rest in line.split("$(")[1:]]
+    return any(re.search(_KEYWORD, formula) for formula in formulas)
+
+
+def _up_to_its_bracket(text: str) -> str:
+    """Return the text before the first closing bracket that it has not opened."""
+    depth = 0
+    for place, character in enumerate(text):
+        depth += (character == "(") - (character == ")")
+        if depth < 0:
+            return text[:place]
+    return text
 
 
 class Thermo:
